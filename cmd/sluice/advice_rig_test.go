@@ -1,4 +1,4 @@
-//go:build unix
+//go:build integration && unix
 
 package main
 
@@ -196,7 +196,7 @@ func blame(entry string, kind advice.Kind, p *advice.Pipeline, jobs []metrics.Re
 }
 
 var (
-	printedRestart = regexp.MustCompile("(?:Restart|give) ([^ /]+)\\S* (?:with )?`(--[^`]+)`")
+	printedRestart = regexp.MustCompile("(?:Restart|give) (\\S+) (?:with )?`(--[^`]+)`")
 	printedCommand = regexp.MustCompile("`sluice ((\\w+) [^`]+)`")
 )
 

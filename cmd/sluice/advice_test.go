@@ -1,8 +1,9 @@
-//go:build unix
+//go:build integration && unix
 
 package main
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -149,10 +150,12 @@ func tryKVMemory(t *testing.T, kind advice.Kind) {
 	r.start("a", "serve", "--memory", r.leastMemory())
 	crowd := load{requests: 1, choices: 8, promptTokens: 4, maxTokens: 100}
 	text, before := r.provoke(kind, r.sender(crowd))
-	r.follow(text)
-	after := r.send(crowd)
-	wantLess(t, 0, before, after, func(job metrics.RecentRequest) float64 { return float64(job.Evidence.KVWantedTokens) })
-	r.wantNone(kind, "batch_wait", after)
+	for _, apply := range []func(string){r.runCommands, r.follow} {
+		apply(text)
+		after := r.send(crowd)
+		wantLess(t, 0, before, after, func(job metrics.RecentRequest) float64 { return float64(job.Evidence.KVWantedTokens) })
+		r.wantNone(kind, "batch_wait", after)
+	}
 }
 
 func manyExperts(m *synth.Model) { m.Experts, m.TopK = 48, 4 }
@@ -169,9 +172,11 @@ func tryExpertCache(t *testing.T, kind advice.Kind) {
 	if !strings.Contains(text, "--memory") {
 		t.Errorf("a larger cache needs a larger budget: %s", text)
 	}
-	r.follow(text)
-	r.send(oneLongerJob)
-	wantLess(t, 0.75, before, r.send(oneLongerJob), misses)
+	for _, apply := range []func(string){r.runCommands, r.follow} { // a resize, and then a restart
+		apply(text)
+		r.send(oneLongerJob)
+		wantLess(t, 0.75, before, r.send(oneLongerJob), misses)
+	}
 
 	r.restart("a", "--memory", "1GiB", "--expert-cache", "100%", "--expert-profile", "off")
 	r.wantNone(kind, "expert_wait", r.send(oneLongerJob))
@@ -200,6 +205,7 @@ func tryModelMemory(t *testing.T, kind advice.Kind) {
 		return jobs
 	}
 	text, _ := r.provoke(kind, inTurn)
+	r.runCommands(text)
 	r.follow(text)
 	eventually(t, "both models are listed", func() bool { return len(r.summary().Models) == 2 })
 	r.wantNone(kind, "model_wait", inTurn())
@@ -278,7 +284,11 @@ func tryDrainTimeout(t *testing.T, kind advice.Kind) {
 		r.processes[replica+"-next"].stop()
 		return r.summary().Recent[:1]
 	}
-	before := stopDuringJob("a", "--drain-timeout", "0s")
+	var before []metrics.RecentRequest
+	eventually(t, "a job outlasts its worker", func() bool {
+		before = stopDuringJob(fmt.Sprint("a", len(r.processes)), "--drain-timeout", "0s")
+		return before[0].Evidence.RetryReason != ""
+	})
 	text := blame("retry", kind, pipelineOf(r.summary(), r.front.url("nats")), before)
 	after := stopDuringJob("b", printedFlags(t, text)...)
 	wantLess(t, 0, before, after, func(job metrics.RecentRequest) float64 { return job.Ledger["retry"] })

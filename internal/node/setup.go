@@ -2,6 +2,7 @@ package node
 
 import (
 	"github.com/sluice/sluice/internal/engine/planner"
+	"github.com/sluice/sluice/internal/host/memory"
 	"github.com/sluice/sluice/kernels"
 	"github.com/sluice/sluice/metrics"
 	"github.com/sluice/sluice/transfer"
@@ -22,7 +23,10 @@ func (n *Node) describer(m *source, transport string, snapshot func() *metrics.E
 			return e
 		}
 		s := e.Setup
-		s.Model, s.Cores, s.MostMemoryBytes = flags, n.cores, planner.MostBytes(residentBytes(e))
+		s.Model, s.Cores = flags, n.cores
+		if freeBytes, from, err := memory.Available(); err == nil {
+			s.MostMemoryBytes = planner.Host{FreeBytes: freeBytes, HeldBytes: memory.Resident(), Source: from}.AutoBytes()
+		}
 		if free := n.load.FreeCores(); free != nil {
 			s.FreeCores = new(min(*free, n.cores))
 		}
@@ -31,18 +35,6 @@ func (n *Node) describer(m *source, transport string, snapshot func() *metrics.E
 		}
 		return e
 	}
-}
-
-// residentBytes is RAM that an engine is sure to hold.
-func residentBytes(e *metrics.Engine) int64 {
-	bytes := e.Setup.WeightBytes
-	if e.Setup.GPU == nil {
-		bytes += e.KVBytes + e.KVIdleBytes
-	}
-	if e.ExpertCache != nil {
-		bytes += e.ExpertCache.UsedBytes
-	}
-	return bytes
 }
 
 // sharedBudget is the memory of a process whose models load for their first jobs.

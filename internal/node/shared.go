@@ -164,8 +164,8 @@ func (s *Shared) planFor(sizes planner.Sizes, needs []residency.Needs) (sharedPl
 			tried = neededBytes
 			neededBytes = s.planProcess(tried, wantedBytes).process.TotalBytes + leastBytes
 		}
-		return p, fmt.Errorf("the memory budget of %s (from %s) is too small: these models need --memory %dMiB or more",
-			memory.FormatSize(totalBytes), sizes.Source, (neededBytes+1<<20-1)>>20)
+		return p, fmt.Errorf("the memory budget of %s (from %s) is too small: these models need --memory %dMiB or more%s",
+			memory.FormatSize(totalBytes), sizes.Source, (neededBytes+1<<20-1)>>20, planner.BeyondHost(neededBytes))
 	}
 	return p, nil
 }

@@ -44,6 +44,9 @@ func (p *Pipeline) worker(replica string) *worker {
 	for i := range p.Workers {
 		if row := &p.Workers[i]; row.Replica == replica && row.Engine != nil && row.Engine.Setup != nil {
 			w := &worker{row.Replica, row, row.Engine, row.Engine.Setup}
+			if w.engine.Share != nil {
+				w.name = strings.TrimSuffix(w.name, "/"+row.Model) // flags are for the process
+			}
 			if p.URL == "" {
 				w.name = "this process"
 			}
@@ -63,11 +66,11 @@ func (p *Pipeline) withParts(replica string) (workers []*worker) {
 	return workers
 }
 
-// budgetFor returns the --memory that has extraBytes more for the model, with no loss to the expert cache. A larger budget gives up
+// budgetFor returns the memory that has extraBytes more for the model, with no loss to the expert cache. A larger budget gives up
 // to a quarter of its growth to requests and scratch, or a third with pictures.
 func (w *worker) budgetFor(extraBytes int64) int64 {
 	if extraBytes <= w.SpareBytes {
-		return w.MemoryBytes
+		return w.MemoryBytes - w.SpareBytes + extraBytes
 	}
 	missingBytes := extraBytes - w.SpareBytes + w.GrowthBytes
 	if w.TakesImages {
@@ -79,10 +82,10 @@ func (w *worker) budgetFor(extraBytes int64) int64 {
 func roundUp(bytes int64) int64 { return (bytes + mib - 1) / mib * mib }
 
 func (w *worker) canHold(budgetBytes int64) bool {
-	return budgetBytes <= max(w.MemoryBytes, w.MostMemoryBytes)
+	return budgetBytes <= cmp.Or(w.MostMemoryBytes, w.MemoryBytes)
 }
 
-// memoryFlag is empty for the budget that the worker has.
+// memoryFlag is empty if the worker's budget is enough.
 func (w *worker) memoryFlag(budgetBytes int64) string {
 	if budgetBytes <= w.MemoryBytes {
 		return ""
@@ -121,11 +124,11 @@ func (p *Pipeline) give(w *worker, flags string) string {
 
 // giveMemory is give for flags that `sluice resize` takes too.
 func (p *Pipeline) giveMemory(w *worker, flags string) string {
-	if p.URL == "" || w.GPU != nil || w.engine.Share != nil {
+	if p.URL == "" {
 		return p.give(w, flags)
 	}
-	command := sentences("sluice resize", quote(w.row.Replica), flags, p.addressFlags())
-	return fmt.Sprintf("Run `%s` now, and give %s `%s` at its next start.", command, w.name, flags)
+	command := sentences("sluice resize", quote(w.name), flags, p.addressFlags())
+	return fmt.Sprintf("Run `%s`, and at its next start give %s `%s`.", command, w.name, flags)
 }
 
 func (p *Pipeline) addressFlags() string {

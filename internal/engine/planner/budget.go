@@ -100,7 +100,8 @@ type TooLittleMemoryError struct {
 
 func (e *TooLittleMemoryError) Error() string {
 	return fmt.Sprintf("the memory budget of %s (from %s) is too small: this model needs --memory %dMiB or more "+
-		"for a context of %d tokens", memory.FormatSize(e.TotalBytes), e.Source, (e.LeastBytes+1<<20-1)>>20, e.Context)
+		"for a context of %d tokens%s", memory.FormatSize(e.TotalBytes), e.Source, (e.LeastBytes+1<<20-1)>>20, e.Context,
+		BeyondHost(e.LeastBytes))
 }
 
 // Total returns the budget of a process, and its source. memoryBytes is --memory, or zero.
@@ -192,7 +193,7 @@ func divide(m *model.Model, s Settings, card device.Card) (Budget, error) {
 	}
 	if least := ram.leastBytes(b.Capacity); least > ram.total {
 		if !s.IsShare {
-			least = withOwnAllowance(least, b.RequestBytes)
+			least = withOwnAllowance(least, b.RequestBytes, b.WeightBytes+ram.experts.All)
 		}
 		return Budget{}, &TooLittleMemoryError{b.TotalBytes, least, b.Source, neededContext}
 	}
@@ -215,8 +216,8 @@ func divide(m *model.Model, s Settings, card device.Card) (Budget, error) {
 }
 
 // withOwnAllowance raises totalBytes, which included only requestBytes for requests, until it covers its own larger allowance.
-func withOwnAllowance(totalBytes, requestBytes int64) int64 {
-	for own := memory.Allowance(totalBytes); own > requestBytes; own = memory.Allowance(totalBytes) {
+func withOwnAllowance(totalBytes, requestBytes, modelBytes int64) int64 {
+	for own := memory.AllowanceBeside(totalBytes, modelBytes); own > requestBytes; own = memory.AllowanceBeside(totalBytes, modelBytes) {
 		totalBytes += memory.HeapForAllowance(own) - memory.HeapForAllowance(requestBytes)
 		requestBytes = own
 	}

@@ -2,6 +2,7 @@ package planner
 
 import (
 	"cmp"
+	"fmt"
 
 	"github.com/sluice/sluice/internal/device"
 	"github.com/sluice/sluice/internal/device/cpu"
@@ -44,11 +45,11 @@ func (r *space) headroom(c model.Capacity, cacheBytes int64) metrics.Headroom {
 	return h
 }
 
-// MostBytes returns the largest budget that the host could hold for a process that has heldBytes now, or zero if it cannot tell.
-func MostBytes(heldBytes int64) int64 {
-	availableBytes, source, err := memory.Available()
-	if err != nil {
-		return 0
+// BeyondHost completes a message that asks for a budget, if the host could not hold that. The system would kill the process.
+func BeyondHost(budgetBytes int64) string {
+	freeBytes, source, err := memory.Available()
+	if mostBytes := freeBytes + memory.Resident(); err == nil && budgetBytes > mostBytes {
+		return fmt.Sprintf(", but the %s has only %s for it", source, memory.FormatSize(mostBytes))
 	}
-	return usableBytes(availableBytes+heldBytes, source)
+	return ""
 }
