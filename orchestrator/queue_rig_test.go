@@ -20,6 +20,7 @@ import (
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/internal/wire/protocol"
 	"github.com/sluice/sluice/orchestrator/internal/queue"
+	"github.com/sluice/sluice/orchestrator/requestlog"
 	"github.com/sluice/sluice/stages"
 )
 
@@ -171,6 +172,7 @@ func (r *queueRig) orchestrate(config queue.Config) member {
 	config.QueueBytes, config.ResultBytes = cmp.Or(config.QueueBytes, 64<<20), cmp.Or(config.ResultBytes, 64<<20)
 	o := must(newOrchestrator(conn, Config{
 		Stages: []Stage{{Name: "echo"}}, Queue: &QueueConfig{}, MemoryBytes: r.memoryBytes, Log: config.Log,
+		RequestLog: requestlog.New(config.Log, requestlog.All),
 	}))
 	config.ResultTTL = cmp.Or(config.ResultTTL, o.config.ResultTTL)
 	if config.OnBacklog == nil {

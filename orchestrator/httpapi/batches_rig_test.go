@@ -70,6 +70,8 @@ func (r *queueRig) echo(ctx context.Context, task *stages.Task) error {
 		}
 	case "fail":
 		return client.ErrContextExceeded.Withf("too long")
+	case "break":
+		return errors.Join(task.Send(ctx, stages.Chunk{Text: text}), client.ErrStageFailed)
 	case "large":
 		text = strings.Repeat("x", 1<<20)
 	}
@@ -111,7 +113,7 @@ func (f *front) Batches() *batches.Service { return f.service }
 func (r *queueRig) front(config Config, changes ...func(*Server)) *front {
 	f := &front{rig: r, conn: brokertest.Connect(r.T, r.nats)}
 	f.Orchestrator = must(orchestrator.Start(f.conn, orchestrator.Config{
-		Stages: []orchestrator.Stage{{Name: "echo"}}, Queue: &orchestrator.QueueConfig{}, MemoryBytes: 32 << 20, RequestLog: config.RequestLog,
+		Stages: []orchestrator.Stage{{Name: "echo", Stream: true}}, Queue: &orchestrator.QueueConfig{}, MemoryBytes: 32 << 20, RequestLog: config.RequestLog,
 	}))
 	r.Cleanup(f.Close)
 	f.Orchestrator.Batches().Close()

@@ -31,10 +31,10 @@ type outcome struct {
 	http.ResponseWriter
 	source metrics.Source
 	began  time.Time
-	// isQuiet says that the request is logged only if it is refused.
-	isQuiet bool
-	status  int
-	code    string // of its error, if it had one
+	// isLogged says that the request gets a line even if it succeeds without a job.
+	isLogged bool
+	status   int
+	code     string // of its error, if it had one
 	// hasJobs says that the request was admitted. Its jobs' records then tell the rest.
 	hasJobs atomic.Bool
 }
@@ -75,11 +75,10 @@ func (s *Server) observe(routes []route, next http.Handler) http.Handler {
 	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		o := &outcome{ResponseWriter: w, source: intake.SourceOf(otherRoute, r.Header), began: time.Now()}
-		if r.Method != http.MethodConnect { // for which a ServeMux may return the path as it was typed
-			_, pattern := patterns.Handler(r)
-			o.source.Route = cmp.Or(pattern, otherRoute)
+		_, pattern := patterns.Handler(r) // which for a redirect may be the path as it was typed
+		if logs, isRoute := isLogged[pattern]; isRoute {
+			o.source.Route, o.isLogged = pattern, logs
 		}
-		o.isQuiet = !isLogged[o.source.Route]
 		if o.source.RequestID == "" {
 			o.source.RequestID = newRequestID()
 		}
@@ -96,18 +95,17 @@ func (s *Server) observe(routes []route, next http.Handler) http.Handler {
 func (s *Server) report(o *outcome) {
 	status, hasJobs := cmp.Or(o.status, http.StatusOK), o.hasJobs.Load()
 	isRefused := o.code != "" && !hasJobs
+	if s.pipeline != nil {
+		s.pipeline.Metrics().CountHTTP(o.source.Route, status)
+		if isRefused {
+			s.pipeline.Metrics().CountRefusal(o.source.Route, o.code, status)
+		}
+	}
 	if isRefused {
 		s.config.RequestLog.Refusal(o.source, "", o.code, status)
-	} else if !hasJobs && !o.isQuiet {
+	} else if !hasJobs && o.isLogged && status == http.StatusOK { // a redirect needs no token, and could flood the log
 		s.config.RequestLog.Answer(o.source, status, time.Since(o.began))
 	}
-	if s.pipeline == nil {
-		return
-	}
-	if isRefused {
-		s.pipeline.Metrics().CountRefusal(o.source.Route, o.code, status)
-	}
-	s.pipeline.Metrics().CountHTTP(o.source.Route, status)
 }
 
 // reportConnection reports a refusal that no handler has seen. id is empty if the answer had none.

@@ -105,7 +105,7 @@ type exchange struct {
 
 func (e exchange) check(t *testing.T, address string) string {
 	t.Helper()
-	headers := e.headers
+	headers := strings.TrimSpace(e.headers)
 	if !strings.Contains(headers, "Host:") {
 		headers += "\nHost: " + address
 	}
