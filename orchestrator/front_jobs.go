@@ -104,6 +104,6 @@ func (f *natsFront) reply(subject string, result client.Result) {
 		encoded, _ = wire.Marshal(failure) // strings and valid JSON cannot fail
 	}
 	if err := f.conn.Publish(subject, encoded); err != nil {
-		f.config.Log.Warn("cannot send a result", "job", result.ID, "error", err)
+		f.config.Log.Warn("cannot send a result", "job", loggedID(result), "error", err)
 	}
 }

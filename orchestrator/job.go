@@ -55,6 +55,7 @@ type job struct {
 	encoderNumerics string
 	nextSeq         int // of its deltas
 	answer          *intake.Answer
+	record          *metrics.Request // set with answer
 }
 
 // startTimeout starts the timer of timeout_s, unless it is running. For a queued job it is first called when the job gets

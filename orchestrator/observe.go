@@ -8,11 +8,11 @@ import (
 
 // observe gives the record of a job that has ended to all that report on jobs. They have one record, and so they agree.
 // The caller holds the lock.
-func (o *Orchestrator) observe(record metrics.Request) {
+func (o *Orchestrator) observe(j *job, record metrics.Request) {
 	if o.config.Trace != nil {
 		record.TraceID = o.config.Trace(record)
 	}
 	record = o.metrics.Observe(record) // which adds the advice
-	o.config.RequestLog.Job(record)
+	j.record = &record                 // for the log, which awaitRequest writes without the lock
 	o.history.Add(record, time.Now())
 }

@@ -135,6 +135,6 @@ func (j *job) edgeBetween(from, to pathStage) metrics.Edge {
 func (o *Orchestrator) finishRecord(j *job, record *metrics.Request, endNS int64) *metrics.Stats {
 	record.Stats.Attempts = j.attempts
 	record.Finish(time.Duration(endNS-j.timeline.admittedNS), j.timeline.ledger())
-	o.observe(*record)
+	o.observe(j, *record)
 	return &record.Stats
 }

@@ -40,10 +40,10 @@ func (o *Orchestrator) reportRefusal(source metrics.Source, refusal client.Resul
 	o.config.RequestLog.Refusal(source, loggedID(refusal), refusal.Error.Code, 0)
 }
 
-// loggedID is the id under which a job would have run, so that a caller's free text stays out of the log. It may be empty.
-func loggedID(refusal client.Result) string {
-	if refusal.ID == "" {
+// loggedID is the id under which a job runs, so that a caller's free text stays out of the log. It may be empty.
+func loggedID(result client.Result) string {
+	if result.ID == "" {
 		return ""
 	}
-	return wire.KeyOf(refusal.Batch, refusal.ID).RunID()
+	return wire.KeyOf(result.Batch, result.ID).RunID()
 }

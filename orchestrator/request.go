@@ -121,7 +121,7 @@ func (o *Orchestrator) awaitJob(ctx context.Context, r *request, onDelta func(cl
 	return answer.Result
 }
 
-// awaitRequest hands the caller a request's events, and returns when all its jobs have ended.
+// awaitRequest hands the caller a request's events, and returns when all its jobs have ended and are logged.
 func (o *Orchestrator) awaitRequest(ctx context.Context, r *request, onEvent func(intake.Event) error) {
 	// AfterFunc runs in its own goroutine, so the jobs are cancelled even while onEvent blocks.
 	defer context.AfterFunc(ctx, func() {
@@ -144,6 +144,9 @@ func (o *Orchestrator) awaitRequest(ctx context.Context, r *request, onEvent fun
 			}
 		}
 		r.claim.Adjust(-eventBytes)
+	}
+	for _, j := range r.jobs {
+		o.config.RequestLog.Job(*j.record)
 	}
 }
 

@@ -41,7 +41,7 @@ type Log struct {
 	refusals *limitlog.Log
 }
 
-// New returns a Log that writes to log. Its handler must not block, since an orchestrator logs jobs under its lock.
+// New returns a Log that writes to log. A handler that blocks holds up the answers, but not the jobs that run.
 func New(log *slog.Logger, mode Mode) *Log {
 	if mode == Off {
 		return nil
