@@ -7,8 +7,9 @@ RUN go mod download
 COPY . .
 SHELL ["/bin/bash", "-o", "pipefail", "-c"]
 # There is no repository here to name the release. A hash of the source does, and is the same for every platform.
+# The tag leaves out gRPC's debug pages, whose templates would keep the linker from dropping 12 MB of unused methods.
 RUN hash=$(find . -type f \( -name '*.go' -o -name '*.s' -o -name go.mod \) -exec sha256sum {} + | LC_ALL=C sort | sha256sum | cut -c-16) && \
-    CGO_ENABLED=0 GOARCH=$TARGETARCH go build -trimpath -o /out/sluice \
+    CGO_ENABLED=0 GOARCH=$TARGETARCH go build -trimpath -tags grpcnotrace -o /out/sluice \
       -ldflags "-X $(go list ./internal/host/release).sourceHash=$hash" ./cmd/sluice && \
     mkdir /out/data
 

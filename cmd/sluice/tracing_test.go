@@ -140,7 +140,7 @@ func TestTracesOfHTTPAndOfACommand(t *testing.T) {
 	server := background(t, serve)
 	server.awaitServing()
 	for id, parent := range map[string]string{"wanted": callerParent, "unwanted": strings.TrimSuffix(callerParent, "1") + "0"} {
-		request, err := http.NewRequest("POST", server.url("http")+"/v1/completions", strings.NewReader(`{"prompt":"Hi","max_tokens":2}`))
+		request, err := http.NewRequest(http.MethodPost, server.url("http")+"/v1/completions", strings.NewReader(`{"prompt":"Hi","max_tokens":2}`))
 		check(t, err)
 		request.Header = http.Header{"Traceparent": {parent}, "X-Request-Id": {id}, "Content-Type": {"application/json"}}
 		response, err := http.DefaultClient.Do(request)
@@ -152,7 +152,7 @@ func TestTracesOfHTTPAndOfACommand(t *testing.T) {
 	}
 	untraced := background(t, command(t, "orchestrator"))
 	for server, want := range map[*process]string{server: `le="1.0"`, untraced: `le="1"`} {
-		request, err := http.NewRequest("GET", server.url("http")+"/metrics", nil)
+		request, err := http.NewRequest(http.MethodGet, server.url("http")+"/metrics", nil)
 		check(t, err)
 		request.Header.Set("Accept", "application/openmetrics-text;version=1.0.0,text/plain;version=0.0.4;q=0.5") // as Prometheus does
 		response, err := http.DefaultClient.Do(request)

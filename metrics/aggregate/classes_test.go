@@ -26,7 +26,7 @@ func TestClassesAreCountedApart(t *testing.T) {
 		"sluice_class_queue_time_seconds_sum direct":   0.0003, "sluice_class_queue_time_seconds_sum queued": 20,
 		"sluice_class_time_to_first_token_seconds_sum direct": 0.1902, "sluice_class_time_to_first_token_seconds_count queued": 0,
 		"sluice_class_request_latency_seconds_sum queued": 4 * 3600,
-		"sluice_class_requests_running direct": 2, "sluice_class_requests_waiting queued": 4, "sluice_class_longest_wait_seconds queued": 60,
+		"sluice_class_requests_running direct":            2, "sluice_class_requests_waiting queued": 4, "sluice_class_longest_wait_seconds queued": 60,
 	})
 }
 
