@@ -44,6 +44,18 @@ func TestAJobWaitsForAWorkerAndKeepsItsResult(t *testing.T) {
 	r.await("a", "")
 }
 
+func TestTheBacklogCountsNamedBatches(t *testing.T) {
+	r := newQueueRig(t)
+	backlogs := make(chan metrics.Backlog, 100)
+	r.orchestrate(queue.Config{OnBacklog: func(b metrics.Backlog) { backlogs <- b }})
+	for _, label := range []string{`"id":"1","batch":"a"`, `"id":"2","batch":"a"`, `"id":"1","batch":"b"`, `"id":"1"`} {
+		r.expect("sluice.queue", `{"prompt":"x",`+label+`}`, `"seq"`)
+	}
+	r.eventually("two batches wait", func() bool { b := <-backlogs; return b.Pending == 4 && b.Batches == 2 })
+	r.work()
+	r.eventually("the queue is empty", func() bool { return <-backlogs == metrics.Backlog{} })
+}
+
 func TestAnIDRunsOnce(t *testing.T) {
 	r := newQueueRig(t)
 	r.orchestrate(queue.Config{})

@@ -159,7 +159,8 @@ func TestTheRateLeavesOutIdleTime(t *testing.T) {
 	var meter rateMeter
 	var got []string
 	for second, state := range [][2]uint64{{0, 7}, {0, 7}, {100, 7}, {90, 17}, {60, 47}, {5, 0}} {
-		got = append(got, fmt.Sprint(meter.observe(time.Unix(int64(second), 0), state[0], state[1])))
+		b := meter.observe(time.Unix(int64(second), 0), state[0], state[1])
+		got = append(got, fmt.Sprintf("{%v %v %v}", b.Pending, b.JobsPerSecond, b.FinishSeconds))
 	}
 	if want := "[{0 0 0} {0 0 0} {100 0 0} {90 10 9} {60 20 3} {5 0 0}]"; fmt.Sprint(got) != want {
 		t.Errorf("got %v", got)
