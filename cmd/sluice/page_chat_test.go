@@ -18,6 +18,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"testing"
 
 	"github.com/sluice/sluice/internal/test/browser"
@@ -67,8 +68,10 @@ const pageAnswer = "# Sky\n\nIt is **blue**: " + pageMarkup + "\n\n1. `a`\n2. *b
 func TestPageChat(t *testing.T) {
 	t.Parallel()
 	talker := testmodel.Scripted(t, testmodel.Script{Reasoning: "Think of " + pageMarkup, Answer: pageAnswer})
-	proxy := newChatProxy(t, serveModel(t, "talker="+talker, "--model=vectors="+testmodel.Embedder(t),
-		"--model=seer="+testmodel.Seeing(t, "qwen3_5_moe"), "--memory=1GiB"))
+	server := background(t, command(t, "serve", "--model=talker="+talker, "--model=vectors="+testmodel.Embedder(t),
+		"--model=seer="+testmodel.Seeing(t, "qwen3_5_moe"), "--memory=1GiB", "--drain-timeout=1ms"))
+	server.awaitServing()
+	proxy := newChatProxy(t, server.url("http"))
 	b := browser.New(t)
 	b.Open(proxy.url)
 	b.AwaitPart("#first", proxy.url+"v1")
@@ -88,10 +91,10 @@ func TestPageChat(t *testing.T) {
 		"Sky", "blue", "a", "b", "c", "d", "e", "f", "g", pageMarkup, "safe", "far")
 	b.AwaitPart(last+".text", "It is blue: "+pageMarkup, "[unsafe](javascript:forge())")
 	b.AwaitTexts(last + ".reasoning p")
-	b.Click(last + "summary")
+	b.Activate(last + "summary")
 	b.AwaitTexts(last+".reasoning p", "Think of "+pageMarkup)
 	b.Await(`!window.forged && !one("body img, body script") && all(".text a").every((a) => a.protocol === "https:")`)
-	b.Click(last + ".outcome a")
+	b.Activate(last + ".outcome a")
 	b.AwaitPart(".explanation", "POST /v1/chat/completions", "Outcomestop", "Ledger")
 
 	proxy.add(map[string]any{"model": pageMarkup})
@@ -110,16 +113,16 @@ func TestPageChat(t *testing.T) {
 	b.Resize(320, 640, "light")
 	b.AwaitFit()
 	b.Await(`one("#turns").scrollWidth <= one("#turns").clientWidth`)
-	b.Tap("#new-chat")
+	b.Activate("#new-chat")
 	b.AwaitTexts(".turn")
 	proxy.add(map[string]any{"ignore_eos": true})
 	if got := say("Go on"); got != `[{"content":"Go on","role":"user"}]` {
 		t.Errorf("a new chat sent %s", got)
 	}
 	b.AwaitPart(".answer[aria-busy] .text", "far")
-	b.Tap("#send")
+	b.Activate("#send")
 	b.AwaitPart(last+".outcome", "Stopped · ", "mostly ")
-	b.Tap(last + ".outcome a")
+	b.Activate(last + ".outcome a")
 	b.AwaitPart(".explanation", "Outcomecancelled")
 
 	b.Resize(1280, 900, "light")
@@ -128,6 +131,16 @@ func TestPageChat(t *testing.T) {
 
 	proxy.isRefusing.Store(true)
 	b.AwaitPart("#old", "These figures are ", "overloaded: too many connections")
+	proxy.isRefusing.Store(false)
+
+	// An error in mid-answer leaves the text so far.
+	b.Activate("#new-chat")
+	b.Choose("#chosen", "talker")
+	proxy.add(map[string]any{"ignore_eos": true})
+	say("Go on")
+	b.AwaitPart(".answer[aria-busy] .text", "far")
+	check(t, server.cmd.Process.Signal(syscall.SIGTERM))
+	b.AwaitPart(".answer:not([aria-busy])", "It is blue", "shutdown: ")
 }
 
 // showPictures attaches one by each way, and has the model that sees answer them.
@@ -140,25 +153,25 @@ func showPictures(t *testing.T, b *browser.Tab, say func(string) string) {
 	png := testmodel.PNG(t, 60, 40, 1)
 	encoded, picture := base64.StdEncoding.EncodeToString(png), write("a.png", png)
 
-	b.Click("#new-chat")
+	b.Activate("#new-chat")
 	b.AwaitTexts("#attach")
-	b.Drop("#turns", picture)
+	b.Drop("#chat", picture)
 	b.AwaitPart("#chat-error", "a.png: this model does not take pictures")
 	b.Choose("#chosen", "seer")
 	b.AwaitTexts("#attach", "Picture…")
 	b.Pick("#files", picture, write("<b>.txt", []byte("text")), write("b.png", png))
 	b.AwaitPart("#chat-error", "<b>.txt: it is not a PNG")
-	b.Drop("#turns", picture)
+	b.Drop("#chat", picture)
 	b.Eval(fmt.Sprintf(`const clipboardData = new DataTransfer();
 		clipboardData.items.add(new File([Uint8Array.from(atob(%q), (c) => c.charCodeAt(0))], "pasted.png", {type: "image/png"}));
 		one("#prompt").dispatchEvent(new ClipboardEvent("paste", {clipboardData, bubbles: true}))`, encoded))
-	b.Click(`[aria-label="Remove b.png"]`)
+	b.Activate(`[aria-label="Remove b.png"]`)
 	b.Await(`all("#attached img").map((img) => img.alt + img.naturalWidth).join() === "a.png60,a.png60,pasted.png60"`)
 	if sent := say("What are these?"); strings.Count(sent, "data:image/png;base64,"+encoded) != 3 {
 		t.Errorf("three pictures were sent as %s", sent)
 	}
 	b.AwaitPart(".outcome", "seer · ")
-	b.Click(".outcome a")
+	b.Activate(".outcome a")
 	b.AwaitPart(".timeline", "encode → prefill")
 	b.Await(`all(".question img").length === 3 && !one("#attached img")`)
 }

@@ -125,6 +125,8 @@ func TestPageFindsAndExplainsARequest(t *testing.T) {
 	b.Choose("#range", "between")
 	b.Choose("#until", local(-time.Hour))
 	b.AwaitTexts("#count", "No request matches.")
+	b.Choose("#since", local(0))
+	b.AwaitPart("#history-error", "until is before since")
 	b.Choose("#since", local(-time.Hour))
 	b.Choose("#until", local(0))
 	b.AwaitTexts("#count", "10 of 12")

@@ -41,6 +41,13 @@ func (b *Tab) Press(key string) {
 	b.call("Input.dispatchKeyEvent", Object{"type": "keyUp", "key": key, "windowsVirtualKeyCode": code})
 }
 
+// Activate focuses a button or a link, and presses Enter. Unlike a click, it cannot miss one that a poll moves.
+func (b *Tab) Activate(selector string) {
+	b.t.Helper()
+	b.Await(fmt.Sprintf("const node = one(%q); node.focus(); document.activeElement === node", selector))
+	b.Press("Enter")
+}
+
 // Paste pastes the clipboard where the focus is.
 func (b *Tab) Paste() {
 	b.t.Helper()

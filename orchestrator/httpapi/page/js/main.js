@@ -62,7 +62,7 @@ async function recover(error) {
   rates = new Rates(); // the server may be another when it next answers
   catalog.workers = "";
   if (error instanceof Refusal && error.status === 401) {
-    markOld("the server needs its token");
+    markOld("no valid token");
     await askForToken();
     await refresh();
   } else {

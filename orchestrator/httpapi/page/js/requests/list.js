@@ -1,7 +1,7 @@
 // Keeps the list of requests in step with the history, the filter and the page's address.
 
 /** @import { Row, Summary } from "../types.js" */
-import { get, reasonOf } from "../api.js";
+import { Refusal, get, reasonOf } from "../api.js";
 import { byId, say } from "../dom.js";
 import { number } from "../format.js";
 import { sorted } from "./columns.js";
@@ -21,7 +21,7 @@ let rows = [];
 let drawn = [];
 let wanted = FIRST_ROWS;
 let order = { name: "ended", isRising: false };
-let lastLoad = { atMS: -Infinity, isPending: false, newest: "" };
+let lastLoad = { atMS: -Infinity, mayRepeat: true, newest: "" };
 let hasFollowedLink = false;
 
 const firstRows = () => sorted(rows, order).slice(0, wanted);
@@ -46,14 +46,15 @@ function drawUnlessInUse() {
 
 /** @param {() => void} then called unless a later load has begun */
 async function load(then) {
-  const own = { ...lastLoad, atMS: performance.now(), isPending: true };
+  const own = { ...lastLoad, atMS: performance.now(), mayRepeat: false };
   lastLoad = own;
-  const answer = await get(`v1/requests?${query()}`).catch((error) => ({ failure: reasonOf(error) }));
+  const { requests, warnings = [], error } = await get(`v1/requests?${query()}`).catch((thrown) => ({ error: thrown }));
   if (own !== lastLoad) return;
-  own.isPending = false;
-  say("history-error", answer.failure ? `Cannot read the history: ${answer.failure}.` : (answer.warnings ?? []).join(" "));
-  if (answer.failure) return;
-  rows = answer.requests ?? [];
+  const isBadFilter = error instanceof Refusal && error.status === 400;
+  own.mayRepeat = !isBadFilter;
+  say("history-error", error ? `Cannot read the history: ${reasonOf(error)}.` : warnings.join(" "));
+  if (error && !isBadFilter) return;
+  rows = requests ?? [];
   then();
 }
 
@@ -79,7 +80,7 @@ async function followLink() {
 /** @param {Summary} summary */
 export async function refreshRequests(summary) {
   const newest = summary.recent[0]?.ended ?? "";
-  if (lastLoad.isPending || newest === lastLoad.newest && performance.now() - lastLoad.atMS < QUIET_MS) return;
+  if (!lastLoad.mayRepeat || newest === lastLoad.newest && performance.now() - lastLoad.atMS < QUIET_MS) return;
   lastLoad.newest = newest;
   await load(drawUnlessInUse);
   if (hasFollowedLink) return;

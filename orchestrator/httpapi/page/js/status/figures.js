@@ -4,15 +4,18 @@
 /** @import { Rates } from "./rates.js" */
 import { adviceItem } from "../advice.js";
 import { byId, element, show } from "../dom.js";
-import { ABSENT, dotted, duration, number, percent, size, sum } from "../format.js";
+import { dotted, duration, number, percent, size, sum } from "../format.js";
 
 /** @param {string} name @param {string} value @param {string} detail */
 const figure = (name, value, detail) =>
   element("div", "", element("dt", "", name), element("dd", "value", value), element("dd", "quiet", detail));
 
+/** @param {string[]} phrases within which no line may break */
+const unbroken = (phrases) => dotted(...phrases.map((phrase) => phrase.replaceAll(" ", "\u00a0")));
+
 /** @param {string} name @param {Latency} [times] */
 const latency = (name, times) =>
-  figure(name, times ? duration(times.p50_ms) : ABSENT, times ? `p90 ${duration(times.p90_ms)} · p99 ${duration(times.p99_ms)}` : "");
+  figure(name, duration(times?.p50_ms), times ? unbroken([`p90 ${duration(times.p90_ms)}`, `p99 ${duration(times.p99_ms)}`]) : "");
 
 /** @param {string} name @param {number} hits @param {number} misses @param {string} detail */
 const hitRate = (name, hits, misses, detail) => hits + misses > 0 && figure(name, percent(hits / (hits + misses)), detail);
@@ -26,7 +29,7 @@ export function drawFigures(summary, rates) {
   const finishSeconds = backlog?.estimated_finish_s;
   show(byId("figures"), [
     figure("Succeeded", number(summary.e2e_requests), `${number(summary.running)} running · ${number(summary.waiting)} waiting`),
-    figure("Failed", number(sum(failures.map(([, n]) => n))), dotted(...failures.map(([code, n]) => `${number(n)}\u00a0${code}`))),
+    figure("Failed", number(sum(failures.map(([, n]) => n))), unbroken(failures.map(([code, n]) => `${number(n)} ${code}`))),
     figure("Refused", number(refused), ""),
     figure("Output tokens/s", number(rates.of((s) => s.output_tokens)),
       dotted(rates.seconds && `last ${Math.round(rates.seconds)} s`, `${number(summary.output_tokens)} in all`)),
