@@ -138,7 +138,7 @@ func divisionTable(header table.Row, divisions ...resize.Division) string {
 	}
 	add("--memory", func(d resize.Division) string {
 		if d.MemoryFrom != "--memory" {
-			return fmt.Sprintf("auto: %s of the %s", sizeCell(d.MemoryBytes), d.MemoryFrom)
+			return fmt.Sprintf("%s (auto, from the %s)", sizeCell(d.MemoryBytes), d.MemoryFrom)
 		}
 		return sizeCell(d.MemoryBytes)
 	})

@@ -268,7 +268,7 @@ func (n *Node) WorkShared(s *Shared, config stages.Config) error {
 	}
 	for i, model := range s.models {
 		m := model.common()
-		config.ID, config.Replica = wire.NewID(), replicaOf(replica, m.name, i)
+		config.ID, config.Replica = wire.NewID(), protocol.NameModelWorker(replica, m.name, i)
 		config.Engine = n.describer(&m.source, config.Transfer, func() *metrics.Engine { return s.snapshotOf(model) })
 		config.Status, config.KeepsJobs = model.err, !m.share.IsReserved
 		m.conn, m.prefix, m.inbox = n.Conn, wire.Prefix(n.config.Prefix), config.ID
@@ -285,14 +285,6 @@ func (n *Node) WorkShared(s *Shared, config stages.Config) error {
 		m.worker, n.workers = worker, append(n.workers, worker)
 	}
 	return nil
-}
-
-// replicaOf names the worker of a process's model in stats. Where the model's name is too long, its number stands for it.
-func replicaOf(process, model string, index int) string {
-	if name := process + "/" + model; len(name) <= protocol.MaxReplicaBytes {
-		return name
-	}
-	return fmt.Sprintf("%s/%d", wire.Clip(process, protocol.MaxReplicaBytes-16), index+1)
 }
 
 // offer says what a language model can do, if its jobs start in one of the named stages.

@@ -14,6 +14,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/protocol"
 	"github.com/sluice/sluice/internal/wire/wait"
 )
 
@@ -56,7 +57,12 @@ func Find(ctx context.Context, conn *nats.Conn, prefix wire.Prefix, replica stri
 
 // hasModelReplica reports whether name is PROCESS/MODEL for this process.
 func (w Worker) hasModelReplica(name string) bool {
-	return w.Division != nil && slices.ContainsFunc(w.Division.Models, func(m Model) bool { return name == w.Replica+"/"+m.Name })
+	for i, m := range cmp.Or(w.Division, &Division{}).Models {
+		if name == protocol.NameModelWorker(w.Replica, m.Name, i) {
+			return true
+		}
+	}
+	return false
 }
 
 func list(workers []Worker) string {

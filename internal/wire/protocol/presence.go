@@ -26,6 +26,14 @@ func NameWorker(name string) (replica, host string, err error) {
 	return cmp.Or(name, cmp.Or(wire.Clip(host, 100), "worker")+"-"+strconv.Itoa(os.Getpid())), host, nil
 }
 
+// NameModelWorker names the worker of a process's model in stats. Where the model's name is too long, its number stands for it.
+func NameModelWorker(process, model string, index int) string {
+	if name := process + "/" + model; len(name) <= MaxReplicaBytes {
+		return name
+	}
+	return fmt.Sprintf("%s/%d", wire.Clip(process, MaxReplicaBytes-16), index+1)
+}
+
 // Beat is an orchestrator's sign of life.
 type Beat struct {
 	Version int    `json:"v"`
