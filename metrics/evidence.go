@@ -4,7 +4,7 @@ package metrics
 type Holdup struct {
 	Cause string `json:"cause"`
 	Stage string `json:"stage,omitempty"` // the first that was full, or had no worker
-	// The rest is for HoldupSlots: Replica had so many Slots, and so many Jobs wanted one.
+	// The rest is for HoldupSlots: Replica had so many Slots, and up to so many Jobs wanted one.
 	Replica string `json:"replica,omitempty"`
 	Slots   int    `json:"slots,omitempty"`
 	Jobs    int    `json:"jobs,omitempty"`

@@ -2,6 +2,14 @@ package orchestrator
 
 import "github.com/sluice/sluice/metrics"
 
+// holdUp notes why a request waits. It keeps the longest line that the request has stood in, which is gone by its turn.
+func (r *request) holdUp(holdup metrics.Holdup) {
+	if holdup.Replica == r.holdup.Replica {
+		holdup.Jobs = max(holdup.Jobs, r.holdup.Jobs)
+	}
+	r.holdup = holdup
+}
+
 // holdupOf says why a job that has just been routed with this outcome must go on waiting.
 func (o *Orchestrator) holdupOf(j *job, outcome routeOutcome) metrics.Holdup {
 	holdup, n := metrics.Holdup{Cause: metrics.HoldupSlots}, j.needs

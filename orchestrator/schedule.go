@@ -31,14 +31,15 @@ func (o *Orchestrator) schedule() {
 			holdup.Cause = cmp.Or(holdup.Cause, metrics.HoldupMemory)
 		}
 		if holdup.Cause != "" || o.isSuspect(j) && o.suspectIsRunning() {
-			j.request.holdup = holdup
+			j.request.holdUp(holdup)
 			i++
 			continue
 		}
 		route, outcome := o.router.routeJob(j)
 		mayStart := outcome == routed && o.reserve(j)
 		if !mayStart {
-			j.request.holdup = o.holdupOf(j, outcome)
+			holdup = o.holdupOf(j, outcome)
+			j.request.holdUp(holdup)
 		}
 		switch {
 		case mayStart:
@@ -46,7 +47,7 @@ func (o *Orchestrator) schedule() {
 		case outcome == routed:
 			onlyStreamed = true
 		case outcome == noRoom && !j.needs.isPinned():
-			slotsAreFull[model] = j.request.holdup // the jobs behind it rank lower, and would find none either, unless they only tokenize
+			slotsAreFull[model] = holdup // the jobs behind it rank lower, and would find none either, unless they only tokenize
 		case outcome == noMemory:
 			o.failIfTooLarge(j)
 			onlySmall[model] = !j.hasEnded() || onlySmall[model]

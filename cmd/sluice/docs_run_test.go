@@ -70,7 +70,7 @@ func newDocTerminal(t *testing.T) *docTerminal {
 	return &docTerminal{t: t, dir: template.Dir, env: env}
 }
 
-var needsServer = regexp.MustCompile(`localhost:8000|sluice (submit|stats|queue)`)
+var needsServer = regexp.MustCompile(`localhost:8000|sluice (submit|stats|queue|explain|resize)`)
 
 // run runs a block in bash. A block that is only `sluice serve` replaces the server instead.
 func (d *docTerminal) run(block docBlock) {

@@ -114,6 +114,7 @@ func (n *Node) Orchestrate(config orchestrator.Config) (err error) {
 	n.Orchestrator, err = orchestrator.Start(n.Conn, config)
 	if err == nil {
 		n.Orchestrator.Metrics().SetAddress(n.URL(), n.config.Prefix)
+		n.Orchestrator.Metrics().SetLoading(n.config.ExpectsModel)
 	}
 	return err
 }
@@ -121,6 +122,7 @@ func (n *Node) Orchestrate(config orchestrator.Config) (err error) {
 // Work starts a worker with the model's stages. The node owns the model from now on, even after an error.
 func (n *Node) Work(model *Model, config stages.Config) (err error) {
 	n.Model = model
+	defer n.endLoading()
 	config.MemoryBytes = n.divideAllowance(model.allowanceBytes())
 	inbox := wire.NewID()
 	if model.Leases != nil {

@@ -8,6 +8,12 @@ import (
 	"github.com/sluice/sluice/transfer"
 )
 
+func (n *Node) endLoading() {
+	if n.Orchestrator != nil {
+		n.Orchestrator.Metrics().SetLoading(false)
+	}
+}
+
 // describer returns snapshot, with what only the process knows added to its Setup.
 func (n *Node) describer(m *source, transport string, snapshot func() *metrics.Engine) func() *metrics.Engine {
 	flags := m.Flags

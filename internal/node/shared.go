@@ -258,6 +258,7 @@ func (s *Shared) whenLoaded(m *member, spec stages.Spec) stages.Stage {
 // WorkShared starts a worker for each of the models. The node owns them from now on, even after an error.
 func (n *Node) WorkShared(s *Shared, config stages.Config) error {
 	n.Shared = s
+	defer n.endLoading()
 	replica, _, err := protocol.NameWorker(config.Replica)
 	if err != nil {
 		return err

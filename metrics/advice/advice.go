@@ -63,6 +63,8 @@ type Pipeline struct {
 	Models map[string]metrics.ModelFlags
 	// URL and Prefix say where other processes join. The URL is empty if none can, as in `sluice run`.
 	URL, Prefix string
+	// IsLoading says that the orchestrator's own process will have a worker, once its model is loaded.
+	IsLoading bool
 }
 
 const (

@@ -58,7 +58,7 @@ func TestAdviceFollowsTheEvidence(t *testing.T) {
 		"a run of one prompt": {"expert_wait", func(s *scene) { s.URL = "" }, "Add `--memory 8192MiB --expert-cache 6144MiB`.", ExpertCache},
 		"a worker that left":  {"expert_wait", func(s *scene) { s.Workers = nil }, "experts were read from disk", Finding},
 
-		"a long answer":  {"decode", func(*scene) {}, "100 tokens, at 20 a second for each job. That is this machine's speed", Finding},
+		"a long answer":  {"decode", func(*scene) {}, "100 tokens, in 50 ms each. That is this machine's speed", Finding},
 		"idle cores":     {"decode", func(s *scene) { s.Threads = 1 }, "Restart a with `--threads 4`.", Threads},
 		"a crowded host": {"decode", func(s *scene) { s.FreeCores = new(1) }, "left a 1 of its 4 cores", Finding},
 		"a timeout":      {"decode", func(s *scene) { s.job.ErrorCode = deadline }, "The job timed out. The bottleneck was decode", Finding},
@@ -68,6 +68,11 @@ func TestAdviceFollowsTheEvidence(t *testing.T) {
 		"a full batch on a full host": {"queue", func(s *scene) { s.job.Evidence.Holdup, s.MostMemoryBytes = full, 4*gib },
 			"On another machine, run `sluice worker --stage prefill,decode --model MODEL`", AddWorker},
 		"a late worker": {"queue", func(s *scene) { s.job.Evidence.Holdup.Cause = metrics.HoldupWorker }, "had no worker", Finding},
+
+		"a model that loads": {"queue", func(s *scene) { s.job.ErrorCode, s.IsLoading = noWorker, true }, "still loading", Finding},
+		"parts that overlap": {"queue", func(s *scene) {
+			s.job.ErrorCode, s.Stages, s.Layers, s.Workers[0].Layers, s.Workers[0].State = noWorker, []string{decode}, 2, "0-1", "they overlap"
+		}, "the parts do not serve: they overlap", Finding},
 
 		"other jobs' prompts": {"batch_wait", func(*scene) {}, "no limit was reached", Finding},
 		"no KV on a full host": {"batch_wait", func(s *scene) { s.job.Evidence.KVReplica, s.job.Evidence.KVWantedTokens = "a", 9000 },

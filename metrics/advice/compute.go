@@ -4,7 +4,6 @@ import (
 	"fmt"
 
 	"github.com/sluice/sluice/metrics"
-	"github.com/sluice/sluice/metrics/internal/values"
 )
 
 // explainCompute is for the time of a built-in stage.
@@ -70,8 +69,7 @@ func (c *inquiry) workOf(stage string) string {
 	case tokens == 0:
 		return "That was the model's arithmetic."
 	case stage == decode:
-		return fmt.Sprintf("It made %d tokens, at %s a second for each job.", tokens,
-			roughly(values.PerSecond(float64(tokens), c.ledger[decode])))
+		return fmt.Sprintf("It computed %d tokens, in %s ms each.", tokens, roughly(c.ledger[decode]/float64(tokens)))
 	}
 	return fmt.Sprintf("It read %d tokens of prompt.", tokens)
 }

@@ -38,18 +38,24 @@ func (p *Pipeline) absentModel() string {
 
 // missingWorkers says what to start so that a model's jobs can run. lacked is the first stage that a job found missing, if that is known.
 func (p *Pipeline) missingWorkers(model, lacked string) (items []Item) {
+	if p.IsLoading {
+		return []Item{{Finding, "The server was still loading its model. Nothing needs changing."}}
+	}
 	if model == "" {
 		model = p.modelNames()[0]
 	}
 	workers := slices.DeleteFunc(slices.Clone(p.Workers), func(w metrics.Worker) bool { return w.Model != "" && w.Model != model })
-	gaps := p.missingLayers(workers)
+	gaps, part := p.missingLayers(workers), slices.IndexFunc(workers, func(w metrics.Worker) bool { return w.Layers != "" })
 	var stages []string
 	for _, stage := range p.stagesOf(workers, lacked) {
 		switch {
 		case slices.ContainsFunc(workers, func(w metrics.Worker) bool { return w.Stage == stage && w.State == "" }):
 		case !isBuiltIn(stage):
 			items = append(items, Item{Finding, fmt.Sprintf("Stage %s has no worker that takes jobs: start your program for it.", stage)})
-		case len(gaps) == 0:
+		case len(gaps) > 0:
+		case part >= 0 && workers[part].State != "" && workers[part].State != "draining":
+			return []Item{{Finding, "Every layer has a worker, and the parts do not serve: " + workers[part].State + "."}}
+		default:
 			stages = append(stages, stage)
 		}
 	}

@@ -30,6 +30,13 @@ func (a *Aggregator) SetAddress(url, prefix string) {
 	a.adviser.pipeline.URL, a.adviser.pipeline.Prefix = url, prefix
 }
 
+// SetLoading says whether this process is loading a model, so that advice does not ask for a second worker meanwhile.
+func (a *Aggregator) SetLoading(isLoading bool) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.adviser.pipeline.IsLoading = isLoading
+}
+
 func (v *adviser) forgetWorkers() { v.pipeline.Workers, v.pipeline.Stages = nil, nil }
 
 func (v *adviser) hear(w *metrics.Worker, isNew bool, now instant) {
