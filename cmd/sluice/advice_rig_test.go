@@ -122,8 +122,8 @@ func (r *rig) row(replica string) *metrics.Worker {
 	return nil
 }
 
-// load is some requests that are sent at once.
-type load struct {
+// burst is some requests that are sent at once.
+type burst struct {
 	requests, choices       int
 	promptTokens, maxTokens int
 	isRepeated              bool // all have the same prompt
@@ -131,7 +131,7 @@ type load struct {
 }
 
 // send returns the records of the jobs, or of the last 32.
-func (r *rig) send(l load) []metrics.RecentRequest {
+func (r *rig) send(l burst) []metrics.RecentRequest {
 	var sending sync.WaitGroup
 	url := r.front.url("http") + "/v1/completions"
 	for range l.requests {

@@ -60,7 +60,7 @@ func (r *rig) provoke(kind advice.Kind, work func() []metrics.RecentRequest) (te
 	return text, jobs
 }
 
-func (r *rig) sender(l load) func() []metrics.RecentRequest {
+func (r *rig) sender(l burst) func() []metrics.RecentRequest {
 	return func() []metrics.RecentRequest { return r.send(l) }
 }
 
@@ -91,7 +91,7 @@ func wantLess(t *testing.T, share float64, before, after []metrics.RecentRequest
 
 func heldUp(job metrics.RecentRequest) float64 { return float64(len(job.Evidence.Holdup.Cause)) }
 
-var oneShortJob = load{requests: 1, choices: 1, promptTokens: 4, maxTokens: 2}
+var oneShortJob = burst{requests: 1, choices: 1, promptTokens: 4, maxTokens: 2}
 
 func tryStartStage(t *testing.T, kind advice.Kind) {
 	r := newRig(t, nil)
@@ -126,7 +126,7 @@ func tryMaxBatch(t *testing.T, kind advice.Kind) {
 	r := newRig(t, nil)
 	flags := []string{"--max-batch", "1", "--prefill-chunk", "8"} // so that a larger batch needs more memory
 	r.start("a", append([]string{"serve", "--memory", r.leastMemory(flags...)}, flags...)...)
-	crowd := load{requests: 1, choices: 24, promptTokens: 4, maxTokens: 4}
+	crowd := burst{requests: 1, choices: 24, promptTokens: 4, maxTokens: 4}
 	text, before := r.provoke(kind, r.sender(crowd))
 	r.follow(text)
 	after := r.send(crowd)
@@ -137,7 +137,7 @@ func tryMaxBatch(t *testing.T, kind advice.Kind) {
 func tryAddWorker(t *testing.T, kind advice.Kind) {
 	r := newRig(t, func(m *synth.Model) { m.Layers, m.Hidden, m.FeedForward = 1, 128, 32 })
 	r.start("a", "serve", "--max-batch", "128")
-	crowd := load{requests: 3, choices: 48, promptTokens: 4, maxTokens: 32}
+	crowd := burst{requests: 3, choices: 48, promptTokens: 4, maxTokens: 32}
 	text, before := r.provoke(kind, r.sender(crowd))
 	r.follow(text)
 	after := r.send(crowd)
@@ -148,7 +148,7 @@ func tryAddWorker(t *testing.T, kind advice.Kind) {
 func tryKVMemory(t *testing.T, kind advice.Kind) {
 	r := newRig(t, func(m *synth.Model) { m.KVHeads, m.FeedForward, m.Layers = 4, 32, 4 })
 	r.start("a", "serve", "--memory", r.leastMemory())
-	crowd := load{requests: 1, choices: 8, promptTokens: 4, maxTokens: 100}
+	crowd := burst{requests: 1, choices: 8, promptTokens: 4, maxTokens: 100}
 	text, before := r.provoke(kind, r.sender(crowd))
 	for _, apply := range []func(string){r.runCommands, r.follow} {
 		apply(text)
@@ -160,7 +160,7 @@ func tryKVMemory(t *testing.T, kind advice.Kind) {
 
 func manyExperts(m *synth.Model) { m.Experts, m.TopK = 48, 4 }
 
-var oneLongerJob = load{requests: 1, choices: 1, promptTokens: 1, maxTokens: 48, isRepeated: true}
+var oneLongerJob = burst{requests: 1, choices: 1, promptTokens: 1, maxTokens: 48, isRepeated: true}
 
 func tryExpertCache(t *testing.T, kind advice.Kind) {
 	r := newRig(t, manyExperts)
@@ -200,7 +200,7 @@ func tryModelMemory(t *testing.T, kind advice.Kind) {
 	r.start("a", append([]string{"serve", "--memory", r.leastMemory(flags...)}, flags...)...)
 	inTurn := func() (jobs []metrics.RecentRequest) {
 		for _, model := range []string{"x", "y", "x", "y"} {
-			jobs = append(jobs, r.send(load{requests: 1, choices: 1, promptTokens: 1, maxTokens: 1, model: model})...)
+			jobs = append(jobs, r.send(burst{requests: 1, choices: 1, promptTokens: 1, maxTokens: 1, model: model})...)
 		}
 		return jobs
 	}
@@ -235,7 +235,7 @@ func tryThreads(t *testing.T, kind advice.Kind) {
 func tryTransfer(t *testing.T, kind advice.Kind) {
 	r := newRig(t, func(m *synth.Model) { m.KVHeads, m.FeedForward = 4, 32 })
 	r.start("a", "serve", "--transfer", "nats")
-	again := load{requests: 1, choices: 4, promptTokens: 200, maxTokens: 2, isRepeated: true}
+	again := burst{requests: 1, choices: 4, promptTokens: 200, maxTokens: 2, isRepeated: true}
 	text, before := r.provoke(kind, r.sender(again))
 	r.follow(text)
 	after := r.send(again)
@@ -255,7 +255,7 @@ func tryMoveLayers(t *testing.T, kind advice.Kind) {
 	r.start("b", "worker", "--layers", "1-11")
 	r.front.awaitServing()
 	r.wantNone(kind, "decode", r.send(oneShortJob))
-	text, _ := r.provoke(kind, r.sender(load{requests: 1, choices: 8, promptTokens: 4, maxTokens: 16}))
+	text, _ := r.provoke(kind, r.sender(burst{requests: 1, choices: 8, promptTokens: 4, maxTokens: 16}))
 	r.follow(text)
 	r.front.awaitServing()
 	if after := r.send(oneShortJob)[0]; after.ErrorCode != "" || after.Parts[0].Layers == "0-0" {
