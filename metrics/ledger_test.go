@@ -17,6 +17,7 @@ import (
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/engine/experts"
+	"github.com/sluice/sluice/internal/test/collector"
 	"github.com/sluice/sluice/internal/test/testmodel"
 	"github.com/sluice/sluice/metrics"
 	"github.com/sluice/sluice/stages"
@@ -29,6 +30,7 @@ type delay struct {
 	failure string
 	cancel  context.CancelFunc
 	ended   chan struct{}
+	on      *pipeline
 
 	struck      atomic.Bool
 	from, until atomic.Pointer[time.Time]
@@ -62,7 +64,7 @@ func (d *delay) took() time.Duration {
 func (d *delay) start(p *pipeline, id string, onDelta func(client.Delta) error) <-chan call {
 	ctx, cancel := context.WithCancel(p.t.Context())
 	job, began := shortJob(id), time.Now()
-	d.cancel, d.ended = cancel, make(chan struct{})
+	d.on, d.cancel, d.ended = p, cancel, make(chan struct{})
 	if d.failure == "deadline" {
 		job.TimeoutSeconds = new(d.nominal.Seconds())
 	}
@@ -96,6 +98,8 @@ func (p *pipeline) runOne(d *delay) call {
 }
 
 func TestInjectedDelayLandsInItsLedgerEntry(t *testing.T) {
+	traces := collector.Start(t)
+	t.Setenv("OTEL_EXPORTER_OTLP_ENDPOINT", traces.URL)
 	for _, c := range []struct {
 		name, entry string
 		run         func(*testing.T, *delay) call
@@ -138,8 +142,9 @@ func TestInjectedDelayLandsInItsLedgerEntry(t *testing.T) {
 		for _, failure := range []string{"", "deadline", "cancelled"} {
 			t.Run(c.name+"/"+cmp.Or(failure, "succeeds"), func(t *testing.T) {
 				t.Parallel()
-				got, tookMS := runUntilDominant(t, failure, c.run)
-				checkLedger(t, got, c.entry, tookMS)
+				got, d := runUntilDominant(t, failure, c.run)
+				checkLedger(t, got, c.entry, metrics.Milliseconds(d.took()))
+				d.on.checkWitnesses(got.Result, traces)
 			})
 		}
 	}
@@ -147,7 +152,7 @@ func TestInjectedDelayLandsInItsLedgerEntry(t *testing.T) {
 
 // runUntilDominant runs a job with a delay. A loaded machine adds delays of its own. So ours grows until, by the caller's
 // clock, it is nearly all of the job's time.
-func runUntilDominant(t *testing.T, failure string, run func(*testing.T, *delay) call) (got call, tookMS float64) {
+func runUntilDominant(t *testing.T, failure string, run func(*testing.T, *delay) call) (call, *delay) {
 	for try := range 12 {
 		d := &delay{nominal: min(150*time.Millisecond<<try, 4*time.Second), failure: failure}
 		got := run(t, d)
@@ -155,13 +160,13 @@ func runUntilDominant(t *testing.T, failure string, run func(*testing.T, *delay)
 			t.Fatalf("the job ended with %q: %v", code, got.Error)
 		}
 		if took := d.took(); took > got.took*92/100 {
-			return got, metrics.Milliseconds(took)
+			return got, d
 		} else if took == 0 && failure != "deadline" {
 			t.Fatal("the delay never struck")
 		}
 	}
 	t.Fatal("the delay never came to dominate the job")
-	return got, 0
+	return call{}, nil
 }
 
 func checkLedger(t *testing.T, got call, entry string, delayMS float64) {

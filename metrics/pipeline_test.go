@@ -28,6 +28,7 @@ type pipeline struct {
 	t                            *testing.T
 	broker                       *broker.Server
 	prefill, decode, postprocess stages.Spec
+	witnesses                    witnesses
 	front
 }
 
@@ -82,7 +83,9 @@ func (p *pipeline) startOrchestrator() front {
 	list := []orchestrator.Stage{
 		{Name: "prefill", Stream: true}, {Name: "decode", Stream: true}, {Name: "postprocess", Stream: true},
 	}
-	o := must(orchestrator.Start(p.connect(), orchestrator.Config{Stages: list}))(p.t)
+	config := orchestrator.Config{Stages: list}
+	p.witnesses.attach(p.t, &config)
+	o := must(orchestrator.Start(p.connect(), config))(p.t)
 	p.t.Cleanup(o.Close)
 	return front{o, o.Metrics()}
 }
