@@ -126,22 +126,21 @@ func tryMaxBatch(t *testing.T, kind advice.Kind) {
 	r := newRig(t, nil)
 	flags := []string{"--max-batch", "1", "--prefill-chunk", "8"} // so that a larger batch needs more memory
 	r.start("a", append([]string{"serve", "--memory", r.leastMemory(flags...)}, flags...)...)
-	crowd := burst{requests: 1, choices: 24, promptTokens: 4, maxTokens: 4}
-	text, before := r.provoke(kind, r.sender(crowd))
-	r.follow(text)
-	after := r.send(crowd)
-	wantLess(t, 0, before, after, heldUp)
-	r.wantNone(kind, "queue", after)
+	r.makeRoom(kind, burst{requests: 1, choices: 24, promptTokens: 4, maxTokens: 4})
 }
 
 func tryAddWorker(t *testing.T, kind advice.Kind) {
 	r := newRig(t, func(m *synth.Model) { m.Layers, m.Hidden, m.FeedForward = 1, 128, 32 })
 	r.start("a", "serve", "--max-batch", "128")
-	crowd := burst{requests: 3, choices: 48, promptTokens: 4, maxTokens: 32}
+	r.makeRoom(kind, burst{requests: 3, choices: 48, promptTokens: 4, maxTokens: 32})
+}
+
+// makeRoom follows the advice for a crowd that has to queue.
+func (r *rig) makeRoom(kind advice.Kind, crowd burst) {
 	text, before := r.provoke(kind, r.sender(crowd))
 	r.follow(text)
 	after := r.send(crowd)
-	wantLess(t, 0, before, after, heldUp)
+	wantLess(r.T, 0, before, after, heldUp)
 	r.wantNone(kind, "queue", after)
 }
 

@@ -43,7 +43,9 @@ func (c *inquiry) explainSlots(job *metrics.RecentRequest) string {
 	switch {
 	case !isBuiltIn(h.Stage):
 		return finding + " Start another copy of your program for it."
-	case h.Stage == decode && c.proposeMaxBatch(workers, h, job) || len(workers) == 0:
+	case len(workers) == 0 || h.Jobs <= h.Slots:
+		return finding
+	case h.Stage == decode && (workers[0].MaxBatch == 0 || c.proposeMaxBatch(workers, h, job)): // zero until the model is loaded
 		return finding
 	}
 	if w := workers[0]; c.URL != "" && w.row.Layers == "" {
@@ -63,7 +65,7 @@ func (c *inquiry) proposeMaxBatch(workers []*worker, h metrics.Holdup, job *metr
 	}
 	tokens := int64(job.PromptTokens + job.CompletionTokens)
 sizes:
-	for batch := min(mostBatch, 1<<bits.Len(uint(max(1, h.Jobs)-1))); batch > h.Slots; batch /= 2 {
+	for batch := min(mostBatch, 1<<bits.Len(uint(max(1, h.Jobs)-1))); batch > max(1, h.Slots); batch /= 2 {
 		var changes []string
 		for _, w := range workers {
 			if w.MaxBatch == 0 || w.MaxBatch >= batch {

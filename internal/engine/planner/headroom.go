@@ -13,7 +13,7 @@ import (
 	"github.com/sluice/sluice/metrics"
 )
 
-// mostMeasuredBatch is the largest --max-batch for which Headroom.JobBytes holds.
+// mostMeasuredBatch bounds the powers of two, as values of --max-batch, for which Headroom.JobBytes holds.
 const mostMeasuredBatch = 256
 
 // measureHeadroom completes a budget whose caches have their sizes. On a CPU, compute is ram.
@@ -37,10 +37,9 @@ func (b *Budget) measureHeadroom(m *model.Model, s Settings, card device.Card, c
 // headroom measures what the space has left beside batches of c, and an expert cache of cacheBytes.
 func (r *space) headroom(c model.Capacity, cacheBytes int64) metrics.Headroom {
 	h := metrics.Headroom{SlackBytes: r.total - r.leastBytes(c), SpareBytes: r.sharedBytes(c) - r.kv - cacheBytes}
-	for larger := c; larger.DecodeRows < mostMeasuredBatch; {
-		larger.DecodeRows++
-		extraBytes := r.batchBytes(larger) - r.batchBytes(c)
-		h.JobBytes = max(h.JobBytes, round.Pieces(extraBytes, int64(larger.DecodeRows-c.DecodeRows)))
+	for rows := mostMeasuredBatch; rows > c.DecodeRows; rows /= 2 {
+		extraBytes := r.batchBytes(model.Capacity{PrefillRows: c.PrefillRows, DecodeRows: rows}) - r.batchBytes(c)
+		h.JobBytes = max(h.JobBytes, round.Pieces(extraBytes, int64(rows-c.DecodeRows)))
 	}
 	return h
 }
