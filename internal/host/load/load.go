@@ -29,7 +29,7 @@ func (m *Meter) FreeCores() *int {
 	if now.Sub(m.read) < leastInterval {
 		return m.freeCores
 	}
-	seconds, err := readFreeSeconds()
+	seconds, err := readFreeSeconds(procfs.DefaultMountPoint)
 	if err != nil {
 		return nil
 	}
@@ -41,8 +41,8 @@ func (m *Meter) FreeCores() *int {
 }
 
 // readFreeSeconds adds the process's own time to the idle time of the CPUs that it may use.
-func readFreeSeconds() (float64, error) {
-	proc, err := procfs.NewDefaultFS()
+func readFreeSeconds(mountPoint string) (float64, error) {
+	proc, err := procfs.NewFS(mountPoint)
 	if err != nil {
 		return 0, err
 	}
