@@ -1,6 +1,6 @@
 package metrics
 
-// Holdup says why a job could not be given to workers, at the last time that it was tried.
+// Holdup says why a job could not be given to workers, for the largest part of its wait.
 type Holdup struct {
 	Cause string `json:"cause"`
 	Stage string `json:"stage,omitempty"` // the first that was full, or had no worker

@@ -49,11 +49,12 @@ type Source struct {
 	// Route is the pattern of an HTTP route, such as "POST /v1/completions", or a NATS subject without its prefix, such as "jobs".
 	Route string `json:"route,omitempty"`
 	// RequestID is the X-Request-Id of an HTTP request, or of a NATS message that has one.
-	RequestID string `json:"request_id,omitempty"`
-	// TraceParent and TraceState are the caller's W3C trace context.
-	TraceParent string `json:"-"`
-	TraceState  string `json:"-"`
+	RequestID string       `json:"request_id,omitempty"`
+	Trace     TraceContext `json:"-"`
 }
+
+// TraceContext is a caller's W3C trace context: the values of traceparent and tracestate.
+type TraceContext struct{ Parent, State string }
 
 // AddStage adds the report of the job's next stage. experts and parts may be nil.
 func (r *Request) AddStage(report Stage, experts *Experts, parts []Part) {

@@ -43,6 +43,19 @@ type Interval struct {
 	Edge        *Edge  `json:"edge,omitempty"`
 }
 
+// AllAttempts returns the attempts with the work of the last filled in. They share memory with s.
+func (s *Stats) AllAttempts() []Attempt {
+	attempts := slices.Clone(s.Attempts)
+	if len(attempts) == 0 && len(s.Stages) > 0 { // as in the stored results of the first release
+		attempts = []Attempt{{EndMS: s.E2E.TotalMS}}
+	}
+	if n := len(attempts); n > 0 && attempts[n-1].RetryReason == "" {
+		last := &attempts[n-1]
+		last.Stages, last.Edges, last.Parts, last.Experts = s.Stages, s.Edges, s.Parts, s.Experts
+	}
+	return attempts
+}
+
 // Timeline lists a job's waits and attempts in order. Each attempt is followed by its stages and edges, by their start.
 // The intervals share memory with s.
 func (s *Stats) Timeline() []Interval {
@@ -52,15 +65,13 @@ func (s *Stats) Timeline() []Interval {
 		wait := Interval{Kind: IntervalWait, Name: LedgerQueue, Attempt: number, StartMS: waitingSinceMS, EndMS: untilMS}
 		timeline = append(timeline, wait)
 	}
-	for i, attempt := range s.Attempts {
-		if attempt.RetryReason == "" {
-			attempt.Stages, attempt.Edges = s.Stages, s.Edges
-		}
+	attempts := s.AllAttempts()
+	for i, attempt := range attempts {
 		addWait(i+1, attempt.StartMS)
 		timeline = append(timeline, attempt.intervals(i+1)...)
 		waitingSinceMS = attempt.EndMS
 	}
-	if last := len(s.Attempts) - 1; last < 0 || s.Attempts[last].RetryReason != "" {
+	if last := len(attempts) - 1; last < 0 || attempts[last].RetryReason != "" {
 		addWait(last+2, s.E2E.TotalMS)
 	}
 	return timeline

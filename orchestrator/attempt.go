@@ -142,6 +142,7 @@ func (o *Orchestrator) retry(a *attempt, why retryReason, culprit *replica) {
 	case messageLost:
 		j.losses++
 	}
+	j.timeline.isLost = why != workerStalled // a worker that stalls can still say where
 	switch {
 	case j.failures >= o.config.MaxAttempts && why == workerStalled:
 		o.fail(j, client.ErrDeadline.Withf("stage %s made no progress for %v, in the last of %d attempts",

@@ -6,11 +6,11 @@ import (
 	"github.com/sluice/sluice/metrics/aggregate"
 )
 
-// classes describes the open jobs that came directly, and those from the durable queue.
-func (o *Orchestrator) classes() (direct, queued aggregate.Class) {
+// openJobs describes the open jobs that came directly, and those from the durable queue.
+func (o *Orchestrator) openJobs() (direct, queued aggregate.Class) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	now := time.Now()
+	nowNS := o.clock.Now()
 	for _, j := range o.jobs {
 		class := &direct
 		if j.request.origin.Queued {
@@ -20,7 +20,7 @@ func (o *Orchestrator) classes() (direct, queued aggregate.Class) {
 			class.Running++
 		} else {
 			class.Waiting++
-			class.LongestWait = max(class.LongestWait, now.Sub(j.admitted))
+			class.LongestWait = max(class.LongestWait, time.Duration(nowNS-j.timeline.markNS))
 		}
 	}
 	return direct, queued

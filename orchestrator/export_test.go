@@ -27,6 +27,6 @@ func (o *Orchestrator) SetUploadSilence(d time.Duration) {
 }
 
 func (o *Orchestrator) WaitingJobs() int {
-	_, waiting := o.openJobs()
-	return waiting
+	direct, queued := o.openJobs()
+	return direct.Waiting + queued.Waiting
 }

@@ -77,6 +77,7 @@ func (o *Orchestrator) handleFault(a *attempt, sender *replica, fault string) {
 		o.retry(a, workerDied, sender)
 		return
 	}
+	a.job.errorStage = sender.Stage
 	o.fail(a.job, errRetryableFailure.Withf("%s: %s", sender.Stage, fault))
 }
 

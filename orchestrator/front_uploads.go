@@ -270,7 +270,7 @@ func (f *natsFront) runUpload(reply string, body []byte, from intake.Caller) {
 
 // queueUpload answers as JetStream does on the queue's subject, or with a failure.
 func (f *natsFront) queueUpload(source metrics.Source, last piece, id string, body []byte) {
-	ctx := wire.WithTrace(f.ctx, wire.Trace{Parent: source.TraceParent, State: source.TraceState})
+	ctx := wire.WithTrace(f.ctx, wire.Trace(source.Trace))
 	ack, err := f.queue.EnqueueLarge(ctx, body)
 	if err != nil {
 		f.refusePiece(source, last, id, protocol.AsError(err, client.ErrOverloaded))

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/nats-io/nats.go"
@@ -105,13 +106,14 @@ func (o *Orchestrator) hasUnended(query history.Query) bool {
 	matches := query.Matcher()
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	for _, j := range o.jobs {
-		source := j.request.source
-		if matches(history.Names{RunID: j.ID, RequestID: source.RequestID, TraceID: history.TraceIDOf(source.TraceParent)}) {
-			return true
-		}
+	jobs := slices.Collect(maps.Values(o.jobs))
+	for _, a := range o.unsettled {
+		jobs = append(jobs, a.job) // one that has failed has no record until its workers have reported
 	}
-	return false
+	return slices.ContainsFunc(jobs, func(j *job) bool {
+		source := j.request.source
+		return matches(history.Names{RunID: j.ID, RequestID: source.RequestID, TraceID: history.TraceIDOf(source.Trace.Parent)})
+	})
 }
 
 func (o *Orchestrator) askForUnsaved(ctx context.Context, query history.Query) ([][]byte, error) {

@@ -1,13 +1,54 @@
 package orchestrator
 
-import "github.com/sluice/sluice/metrics"
+import (
+	"cmp"
+	"slices"
 
-// holdUp notes why a request waits. It keeps the longest line that the request has stood in, which is gone by its turn.
-func (r *request) holdUp(holdup metrics.Holdup) {
-	if holdup.Replica == r.holdup.Replica {
-		holdup.Jobs = max(holdup.Jobs, r.holdup.Jobs)
+	"github.com/sluice/sluice/metrics"
+)
+
+// holdups is why a request has had to wait, and for how long.
+type holdups struct {
+	byCause []timedHoldup
+	cause   string // of the present wait, since sinceNS; empty if there is none
+	sinceNS int64
+}
+
+type timedHoldup struct {
+	metrics.Holdup
+	ns int64
+}
+
+// note says why the request waits from now on. With no cause, it waits no longer.
+func (h *holdups) note(holdup metrics.Holdup, nowNS int64) {
+	if h.cause != "" {
+		h.of(h.cause).ns += nowNS - h.sinceNS
 	}
-	r.holdup = holdup
+	h.cause, h.sinceNS = holdup.Cause, nowNS
+	if h.cause == "" {
+		return
+	}
+	held := h.of(h.cause)
+	if holdup.Replica == held.Replica {
+		holdup.Jobs = max(holdup.Jobs, held.Jobs) // the longest line, which is gone by its turn
+	}
+	held.Holdup = holdup
+}
+
+func (h *holdups) of(cause string) *timedHoldup {
+	i := slices.IndexFunc(h.byCause, func(held timedHoldup) bool { return held.Cause == cause })
+	if i < 0 {
+		i, h.byCause = len(h.byCause), append(h.byCause, timedHoldup{Holdup: metrics.Holdup{Cause: cause}})
+	}
+	return &h.byCause[i]
+}
+
+// longest returns the holdup that has taken the most time.
+func (h *holdups) longest() metrics.Holdup {
+	if len(h.byCause) == 0 {
+		return metrics.Holdup{}
+	}
+	return slices.MaxFunc(h.byCause, func(a, b timedHoldup) int { return cmp.Compare(a.ns, b.ns) }).Holdup
 }
 
 // holdupOf says why a job that has just been routed with this outcome must go on waiting.

@@ -46,9 +46,9 @@ type job struct {
 	timeline timeline
 	attempts []metrics.Attempt // that are over
 	// These are for a job that fails: the size of its prompt if a stage has said it, and the tokens that have arrived.
-	promptTokens, outputTokens int
-	failure                    *client.Error
-	failedNS                   int64
+	promptTokens, cachedTokens, outputTokens int
+	failure                                  *client.Error
+	failedNS                                 int64
 
 	lossy []string
 	// encoderNumerics is to the encoder what needs.numerics is to the pipeline, which may run on another kind of device.
@@ -96,6 +96,7 @@ func (o *Orchestrator) fail(j *job, cause *client.Error) {
 		o.giveUp(a)
 	} else {
 		o.waiting.remove(j)
+		r.holdups.note(metrics.Holdup{}, j.failedNS)
 		o.settle(j)
 		record := j.newRecord()
 		record.Model = o.router.nameFor(j.needs.choice)
@@ -116,13 +117,6 @@ func (o *Orchestrator) forget(j *job) {
 	delete(o.jobs, j.ID)
 	o.finishedIDs[o.finishedCount%len(o.finishedIDs)] = j.ID
 	o.finishedCount++
-}
-
-// openJobs counts the jobs that are bound to workers, and those that wait.
-func (o *Orchestrator) openJobs() (running, waiting int) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return len(o.attempts), len(o.jobs) - len(o.attempts)
 }
 
 // answer is the one place where a job gets its result.

@@ -16,6 +16,8 @@ type timeline struct {
 	// recovering lasts from a failure to the next attempt, or if the job had output, until it has more.
 	// That is the pause which the caller sees, and includes computing again what was lost.
 	recovering bool
+	// isLost says that the attempt has lost a worker or a message, and that nothing was done since its last output.
+	isLost bool
 }
 
 func (t *timeline) admit(nowNS int64) { t.admittedNS, t.markNS = nowNS, nowNS }
@@ -56,16 +58,26 @@ type interval struct{ fromNS, toNS int64 }
 // If its worker was full, the rest counts as queue and not as retry.
 func (t *timeline) interrupt(workerWasFull bool) (useful interval) {
 	t.retries++
-	useful = interval{t.markNS, max(t.markNS, t.lastOutputNS)}
-	t.markNS, t.recovering = useful.toNS, t.recovering || !workerWasFull
-	return useful
+	t.recovering, t.isLost = t.recovering || !workerWasFull, false
+	return t.takeUntilLastOutput()
+}
+
+func (t *timeline) takeUntilLastOutput() interval {
+	taken := interval{t.markNS, max(t.markNS, t.lastOutputNS)}
+	t.markNS = taken.toNS
+	return taken
 }
 
 // end notes that the job ends, while it is running or else waiting. It returns the time that is left to its attempt's reports.
 func (t *timeline) end(isRunning bool, nowNS int64) (useful interval) {
-	if t.recovering {
+	switch {
+	case t.isLost:
+		useful = t.takeUntilLastOutput()
 		t.charge(&t.retryNS, nowNS)
-	} else if !isRunning {
+		return useful
+	case t.recovering:
+		t.charge(&t.retryNS, nowNS)
+	case !isRunning:
 		t.charge(&t.queueNS, nowNS)
 	}
 	return interval{t.markNS, nowNS}

@@ -120,7 +120,8 @@ func (o *Orchestrator) checkModel(r *request) (err *client.Error) {
 	}
 	if !r.warnedOfModel {
 		r.warnedOfModel = true
-		o.config.Log.Warn("a queued job waits for a model that suits it: start one, or cancel the job", "job", r.id, "reason", err.Message)
+		o.config.Log.Warn("a queued job waits for a model that suits it: start one, or cancel the job", "job", r.jobs[0].ID,
+			"reason", err.Message)
 	}
 	return nil
 }

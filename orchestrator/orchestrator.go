@@ -113,7 +113,7 @@ func newOrchestrator(conn *nats.Conn, config Config) (*Orchestrator, error) {
 	names := stageNames(config.Stages)
 	o.metrics = aggregate.New(aggregate.Config{
 		Stages: names, Encoder: config.Encoder, OpenJobs: o.openJobs, Readiness: o.readiness, OnFinish: config.OnFinish,
-		Classes: o.classes, IsTraced: config.Trace != nil,
+		IsTraced: config.Trace != nil,
 	})
 	o.router = router{members: &o.members, stages: config.Stages, encoder: config.Encoder, prefixes: newPrefixes()}
 	js, _ := jetstream.New(conn) // only options can make it fail

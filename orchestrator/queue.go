@@ -95,7 +95,7 @@ func (o forQueue) ShareNames(stored []string) (all []string) {
 func (o forQueue) Admit(job client.Job, trace wire.Trace) (run func(context.Context) client.Result, release func()) {
 	r := newRequest(intake.Caller{Credential: intake.Credential("queue", ""), Claim: o.allowance.Claim()}, false)
 	r.origin.Queued = true
-	r.source = metrics.Source{Route: metrics.RouteQueue, TraceParent: trace.Parent, TraceState: trace.State}
+	r.source = metrics.Source{Route: metrics.RouteQueue, Trace: metrics.TraceContext(trace)}
 	release = func() {
 		r.claim.Release()
 		o.mu.Lock()

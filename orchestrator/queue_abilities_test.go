@@ -80,7 +80,7 @@ func TestOnlyOneQueuedJobTakesMemoryWhileItHasNoWorkers(t *testing.T) {
 	r := newQueueRig(t)
 	o := r.orchestrateWithEncoder()
 	r.offer("echo", "a", "p", client.Generate, client.See)
-	waiting := func() int { _, waiting := o.openJobs(); return waiting }
+	waiting := func() int { direct, queued := o.openJobs(); return direct.Waiting + queued.Waiting }
 	for i := range 3 {
 		r.enqueueLike(pictureJob, "a", fmt.Sprint("picture", i))
 		r.eventually("a job waits", func() bool { return waiting() > 0 })

@@ -14,7 +14,7 @@ func TestATraceContextComesByEveryWayOfNATS(t *testing.T) {
 	records := make(chan metrics.Request, 1)
 	o := must(Start(r.connect(), Config{
 		Stages: []Stage{{Name: "echo"}}, Queue: &QueueConfig{QueueBytes: 64 << 20, ResultBytes: 64 << 20},
-		Trace:    func(record metrics.Request) string { return "trace of " + record.Source.TraceParent },
+		Trace:    func(record metrics.Request) string { return "trace of " + record.Source.Trace.Parent },
 		OnFinish: func(record metrics.Request) { records <- record },
 	}))
 	t.Cleanup(o.Close)
@@ -22,7 +22,7 @@ func TestATraceContextComesByEveryWayOfNATS(t *testing.T) {
 	expect := func(route, parent, state string) {
 		t.Helper()
 		got := <-records
-		if got.Source != (metrics.Source{Route: route, TraceParent: parent, TraceState: state}) || got.TraceID != "trace of "+parent {
+		if got.Source != (metrics.Source{Route: route, Trace: metrics.TraceContext{Parent: parent, State: state}}) || got.TraceID != "trace of "+parent {
 			t.Errorf("job %s has the source %+v and the trace %q", got.ID, got.Source, got.TraceID)
 		}
 	}

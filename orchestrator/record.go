@@ -11,8 +11,12 @@ import (
 	"github.com/sluice/sluice/metrics"
 )
 
-// maxAttemptRecords bounds the given-up attempts that a record lists. The last of them also stands for all later ones.
-const maxAttemptRecords = 16
+const (
+	// maxAttemptRecords bounds the given-up attempts that a record lists. The last of them also stands for all later ones.
+	maxAttemptRecords = 16
+	// maxMergedDetails bounds the edges, and the parts, of that one.
+	maxMergedDetails = 256
+)
 
 // readReports returns a report for each stage of the route. That of a stage that gave none is empty. Of two, the later counts.
 func (o *Orchestrator) readReports(a *attempt, encoded []json.RawMessage) []pathStage {
@@ -50,7 +54,8 @@ func (j *job) newRecord() metrics.Request {
 	e2e := metrics.E2E{TTFTMS: t.sinceAdmissionMS(t.firstOutputNS), Retries: t.retries}
 	stats := metrics.Stats{E2E: e2e, Stages: []metrics.Stage{}, Edges: []metrics.Edge{}}
 	return metrics.Request{
-		ID: j.ID, Admitted: j.admitted, Source: j.request.source, Holdup: j.request.holdup, ErrorStage: j.errorStage, Stats: stats,
+		ID: j.ID, Admitted: j.admitted, Source: j.request.source, Holdup: j.request.holdups.longest(), ErrorStage: j.errorStage,
+		Stats: stats,
 	}
 }
 
@@ -111,6 +116,18 @@ func mergeAttempt(sum *metrics.Attempt, later metrics.Attempt) {
 			sum.Stages = append(sum.Stages, stage)
 		}
 	}
+	for _, edge := range later.Edges {
+		isSame := func(e metrics.Edge) bool { return e.FromStage == edge.FromStage && e.FromLayers == edge.FromLayers }
+		if i := slices.IndexFunc(sum.Edges, isSame); i >= 0 {
+			sum.Edges[i].Add(edge)
+		} else if len(sum.Edges) < maxMergedDetails {
+			sum.Edges = append(sum.Edges, edge)
+		}
+	}
+	for _, part := range later.Parts {
+		sum.Parts = part.AddTo(sum.Parts)
+	}
+	sum.Parts = sum.Parts[:min(len(sum.Parts), maxMergedDetails)]
 	if later.Experts != nil {
 		sum.Experts = cmp.Or(sum.Experts, &metrics.Experts{})
 		sum.Experts.Add(*later.Experts)

@@ -23,7 +23,7 @@ func (o *Orchestrator) refuseJob(label client.Job, err error) client.Result {
 		result.Metadata = label.Metadata
 	}
 	result.Batch = label.Batch
-	o.metrics.Refuse(result.Error.Code)
+	o.metrics.CountUnadmitted(result.Error.Code)
 	return result
 }
 

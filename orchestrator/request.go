@@ -35,7 +35,7 @@ type request struct {
 	bound   int    // jobs that have an attempt
 	open    int    // jobs that have no result
 	failure *client.Error
-	holdup  metrics.Holdup // why its next job last had to wait
+	holdups holdups
 
 	// fingerprint names the one model that writes all the answers. It may change while none has begun.
 	fingerprint fingerprint
@@ -66,8 +66,7 @@ func (o *Orchestrator) callerOf(ctx context.Context) (caller intake.Caller, rele
 	if caller.Claim != nil {
 		return caller, func() {}
 	}
-	trace := wire.TraceOf(ctx)
-	caller.Claim, caller.Source.TraceParent, caller.Source.TraceState = o.allowance.Claim(), trace.Parent, trace.State
+	caller.Claim, caller.Source.Trace = o.allowance.Claim(), metrics.TraceContext(wire.TraceOf(ctx))
 	return caller, caller.Claim.Release
 }
 
@@ -125,7 +124,9 @@ func (o *Orchestrator) awaitJob(ctx context.Context, r *request, onDelta func(cl
 func (o *Orchestrator) awaitRequest(ctx context.Context, r *request, onEvent func(intake.Event) error) {
 	// AfterFunc runs in its own goroutine, so the jobs are cancelled even while onEvent blocks.
 	defer context.AfterFunc(ctx, func() {
-		if errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		if cause, isOurs := errors.AsType[intake.Interruption](context.Cause(ctx)); isOurs {
+			o.failRequest(r, cause.Cause)
+		} else if errors.Is(ctx.Err(), context.DeadlineExceeded) {
 			o.failRequest(r, client.ErrDeadline.Withf("the caller's deadline passed"))
 		} else {
 			o.failRequest(r, client.ErrCancelled.Withf("the caller gave up"))
@@ -138,8 +139,8 @@ func (o *Orchestrator) awaitRequest(ctx context.Context, r *request, onEvent fun
 		r.events, r.eventBytes, open = nil, 0, r.open > 0
 		o.mu.Unlock()
 		for i := 0; i < len(events) && onEvent != nil; i++ {
-			if err := onEvent(events[i]); err != nil {
-				o.failRequest(r, client.ErrCancelled.Withf("the caller stopped reading: %v", err))
+			if onEvent(events[i]) != nil {
+				o.failRequest(r, client.ErrCancelled.Withf("the caller stopped reading"))
 				onEvent = nil
 			}
 		}

@@ -15,7 +15,7 @@ func (o *Orchestrator) schedule() {
 	// So that a job which waits for memory does not starve, only small direct jobs overtake one that waits for a worker's memory,
 	// and only streamed jobs overtake one that waits for output memory. A wait for workers holds up only the same choice of model.
 	onlySmall, onlyStreamed := map[parse.Choice]bool{}, false
-	slotsAreFull := map[parse.Choice]metrics.Holdup{}
+	slotsAreFull, nowNS := map[parse.Choice]metrics.Holdup{}, o.clock.Now()
 	for i := 0; i < len(o.waiting.requests) && o.ctx.Err() == nil; {
 		j := o.waiting.requests[i].waiting[0]
 		if err := cmp.Or(o.checkModel(j.request), o.checkVectors(j)); err != nil {
@@ -31,7 +31,7 @@ func (o *Orchestrator) schedule() {
 			holdup.Cause = cmp.Or(holdup.Cause, metrics.HoldupMemory)
 		}
 		if holdup.Cause != "" || o.isSuspect(j) && o.suspectIsRunning() {
-			j.request.holdUp(holdup)
+			j.request.holdups.note(holdup, nowNS)
 			i++
 			continue
 		}
@@ -39,8 +39,8 @@ func (o *Orchestrator) schedule() {
 		mayStart := outcome == routed && o.reserve(j)
 		if !mayStart {
 			holdup = o.holdupOf(j, outcome)
-			j.request.holdUp(holdup)
 		}
+		j.request.holdups.note(holdup, nowNS)
 		switch {
 		case mayStart:
 			o.startAttempt(j, route)

@@ -82,7 +82,7 @@ func (o *Orchestrator) settle(j *job) {
 	path := o.unfinishedPath(a)
 	for _, stage := range path {
 		if stage.Usage != nil && !j.needs.onlyTokenizes {
-			j.promptTokens = stage.Usage.PromptTokens
+			j.promptTokens, j.cachedTokens = stage.Usage.PromptTokens, stage.Usage.CachedTokens
 		}
 	}
 	if a.retryReason == "" {
@@ -102,17 +102,14 @@ func (o *Orchestrator) unfinishedPath(a *attempt) []pathStage {
 		encoded = append(encoded, sent.encoded...)
 	}
 	path := o.readReports(a, encoded)
-	for last := len(path) - 1; last >= 0 && path[last].EndedNS == 0; last-- {
-		if a.nextSeq > 0 || last <= a.reached && !a.hasAnswered(last) {
-			break
-		}
+	for last := len(path) - 1; last >= 0 && path[last].EndedNS == 0 && !a.isKnownToHaveReached(last); last-- {
 		path = path[:last]
 	}
 	for position := range path {
 		stage, r := &path[position], a.route[position]
 		switch {
 		case stage.EndedNS == 0 && r.Reports && r.worker.lost == "" && !a.hasAnswered(position):
-			// The question has not got through to a worker that is alive, and so nor has its input.
+			// The worker is alive and has not answered the cancel frame, so its input is held up on the link too.
 			stage.Unfinished, stage.Waiting = true, &protocol.Wake{}
 			stage.continueTo(a.useful.toNS)
 		case stage.EndedNS == 0:
@@ -125,6 +122,12 @@ func (o *Orchestrator) unfinishedPath(a *attempt) []pathStage {
 		}
 	}
 	return path
+}
+
+// isKnownToHaveReached reports whether a stage that left no report has had the attempt. Output has passed through all of them.
+// A worker that has answered without a report has not got it.
+func (a *attempt) isKnownToHaveReached(position int) bool {
+	return a.nextSeq > 0 || position <= a.reached && !a.hasAnswered(position)
 }
 
 // guessEnd says until when a stage that left no report is taken to have worked: the pipeline's first stage until the first output,
@@ -144,6 +147,7 @@ func (a *attempt) guessEnd(position int, isLast bool) int64 {
 func (o *Orchestrator) answerFailure(j *job, record metrics.Request) {
 	record.ErrorCode, record.ErrorMessage = j.failure.Code, j.failure.Message
 	record.PromptTokens, record.CompletionTokens = j.promptTokens, j.outputTokens
+	record.Stats.E2E.CachedTokens = j.cachedTokens
 	result := protocol.Failure(j.ID, j.failure)
 	result.Stats = o.finishRecord(j, &record, j.failedNS)
 	o.answer(j, intake.Answer{Result: result})

@@ -2,7 +2,9 @@ package orchestrator_test
 
 import (
 	"context"
+	"errors"
 	"math"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -21,6 +23,7 @@ func TestAttemptsThatAreGivenUp(t *testing.T) {
 		"the reports are lost":             theReportsAreLost,
 		"a stage fails":                    aFailedStageHasItsTime,
 		"the orchestrator closes":          closingAsksForReports,
+		"the history quotes nobody":        theHistoryQuotesNobody,
 		"very many attempts":               veryManyAttempts,
 		"the id is free before the result": theIDIsFreeAtOnce,
 		"a cancelled job has its work":     aCancelledJobHasItsWork,
@@ -112,7 +115,7 @@ func aDeadWorkerHasNotReported(r *rig) {
 	conn.Close()
 	result := receive(r, done)
 	r.failed(result, client.ErrStageFailed, "died")
-	if s := r.addsUp(result); s.Bottleneck != "decode" || s.Ledger["prefill"] == 0 || s.Stages[1].GenMS != 0 {
+	if s := r.addsUp(result); s.Bottleneck != "retry" || s.Ledger["prefill"] == 0 || s.Ledger["decode"] == 0 || s.Stages[1].GenMS != 0 {
 		r.t.Errorf("the stats are %+v", s)
 	}
 }
@@ -123,6 +126,9 @@ func theReportsAreLost(r *rig) {
 	r.workerOn(r.lossy(isReport), stages.Config{}, model.specs()...)
 	done := r.startUntil(o, named("a", toyJob("x", 9)), 3)
 	r.cancel(o, "a")
+	if _, err := o.Explain(r.ctx, "", "a"); errors.Is(err, client.ErrUnknownJob) {
+		r.t.Error(err)
+	}
 	r.addsUp(receive(r, done))
 }
 
@@ -176,5 +182,28 @@ func veryManyAttempts(r *rig) {
 	summary, _ := o.Summary(r.ctx)
 	if len(s.Attempts) != 17 || s.E2E.Retries != retries || summary.Stages[0].TokensIn != retries+1 {
 		r.t.Errorf("%d attempts are listed for %d retries, and the summary has %+v", len(s.Attempts), s.E2E.Retries, summary.Stages)
+	}
+}
+
+func theHistoryQuotesNobody(r *rig) {
+	o := r.orchestrator(orchestrator.Config{Stages: streaming("a")})
+	r.worker(stages.Config{}, stage("a", func(ctx context.Context, task *stages.Task) error {
+		if task.Job().ID == "fault" {
+			return protocol.ErrFault.Withf("choked on a secret")
+		}
+		task.Report(stages.Report{Usage: &stages.Usage{PromptTokens: 100, CachedTokens: 90}})
+		_ = task.Send(ctx, stages.Chunk{Tokens: []int32{1}})
+		<-ctx.Done()
+		return ctx.Err()
+	}))
+	for _, id := range []string{"stopped", "fault"} {
+		result := o.Run(r.ctx, named(id, prompt("x")), func(client.Delta) error { return errors.New("a secret address") })
+		found, err := o.Explain(r.ctx, "", id)
+		if err != nil || found.Jobs[0].ErrorMessage == "" || strings.Contains(found.Jobs[0].ErrorMessage, "secret") {
+			r.t.Errorf("the history has %+v, %v", found, err)
+		}
+		if id == "stopped" && r.addsUp(result).E2E.CachedTokens != 90 {
+			r.t.Errorf("the cached tokens are not in %+v", result.Stats)
+		}
 	}
 }

@@ -38,8 +38,8 @@ func TestPublicNamesAreChosen(t *testing.T) {
 			History HistoryQuery HistoryQuery.Validate HistoryRow Holdup Interval Latency Ledger Ledger.Bottleneck
 			Ledger.TotalMS LedgerEntries Milliseconds ModelFlags ModelSummary Part Part.AddTo Prediction RecentRequest Refusal Request
 			Request.AddEdge Request.AddStage
-			Request.Finish Rule Setup Share Source Stage Stage.Add StageSummary Stats Stats.Timeline
-			Summary Summary.MarshalJSON VRAMCache Worker`,
+			Request.Finish Rule Setup Share Source Stage Stage.Add StageSummary Stats Stats.AllAttempts Stats.Timeline
+			Summary Summary.MarshalJSON TraceContext VRAMCache Worker`,
 		"orchestrator": `Config DefaultConfig Health Orchestrator Orchestrator.Allowance Orchestrator.Batches Orchestrator.Cancel
 			Orchestrator.Close Orchestrator.Drain Orchestrator.Explain Orchestrator.FindModel Orchestrator.Health
 			Orchestrator.History Orchestrator.Metrics

@@ -15,7 +15,8 @@ import (
 )
 
 // BenchmarkReporting runs b.N short jobs on a server that logs, keeps and traces each of them. One in ten times out, and one in
-// ten is refused. It reports the server's resident set after each fifth of them.
+// ten is refused. It reports the server's resident set after each fifth of them. The prefix cache would fill with their
+// random answers, up to its limit.
 func BenchmarkReporting(b *testing.B) {
 	if b.N == 1 { // the testing package's trial run
 		return
@@ -26,7 +27,7 @@ func BenchmarkReporting(b *testing.B) {
 		tracedBytes.Add(bytes)
 	}))
 	defer receiver.Close()
-	serve := command(b, "serve", "--model", testmodel.GGUF(b, "moe", "q8_0"), "--threads", "1")
+	serve := command(b, "serve", "--model", testmodel.GGUF(b, "moe", "q8_0"), "--prefix-cache", "off")
 	serve.Env = append(serve.Env, "OTEL_EXPORTER_OTLP_ENDPOINT="+receiver.URL)
 	server := background(b, serve)
 	server.awaitServing()

@@ -76,12 +76,12 @@ groups:
       # Browsers and scanners ask for paths that do not exist.
       - alert: SluiceRequestsRefused
         expr: |
-          sum by (job, route, code) (rate(sluice_request_refusals_total{code!="not_found"}[5m]))
+          sum by (job, route, code) (rate(sluice_request_refusals_total{code!~"not_found|not_ended"}[5m]))
             > on (job) group_left 0.1 * sum by (job) (rate(sluice_class_requests_total[5m]))
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "Requests to {{ $labels.route }} keep being refused as {{ $labels.code }}. The log has each one."
+          summary: "Requests to {{ $labels.route }} keep being refused as {{ $labels.code }}. The log has examples."
 
       - alert: SluiceModelKeepsLoading
         expr: max by (job, model_name, replica) (increase(sluice_model_loads_total[10m])) > 5

@@ -135,7 +135,7 @@ tests:
         eval_time: 40m
         exp_alerts:
           - exp_labels: {severity: warning, job: sluice, route: jobs, code: invalid_job}
-            exp_annotations: {summary: "Requests to jobs keep being refused as invalid_job. The log has each one."}
+            exp_annotations: {summary: "Requests to jobs keep being refused as invalid_job. The log has examples."}
 
   - name: refusals on a server that answers nothing else
     interval: 1m
@@ -148,7 +148,7 @@ tests:
         eval_time: 20m
         exp_alerts:
           - exp_labels: {severity: warning, job: sluice, route: jobs, code: model_not_found}
-            exp_annotations: {summary: "Requests to jobs keep being refused as model_not_found. The log has each one."}
+            exp_annotations: {summary: "Requests to jobs keep being refused as model_not_found. The log has examples."}
 
   - name: a model that takes turns in memory, but not one that loads now and then
     interval: 1m

@@ -50,7 +50,7 @@ func TestAdviceRemembersTheFlagsOfAModelWhoseWorkersHaveLongGone(t *testing.T) {
 }
 
 func TestAdviceOnACustomStageNamesNoCommandThatLacksIt(t *testing.T) {
-	a := New(Config{Stages: []string{"speak"}, OpenJobs: func() (running, waiting int) { return 0, 1 }})
+	a := New(Config{Stages: []string{"speak"}, OpenJobs: func() (direct, queued Class) { return Class{Waiting: 1}, Class{} }})
 	same(t, "Stage speak has no worker that takes jobs: start your program for it.", strings.Join(a.Summary().Advice, "\n"))
 }
 

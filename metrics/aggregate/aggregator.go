@@ -19,10 +19,8 @@ type Config struct {
 	Stages []string
 	// Encoder names one more, if it is set. Few pipelines use it, so it is left out of the figures until it has a worker or a job.
 	Encoder string
-	// OpenJobs, if set, counts the jobs that have not ended. It is called for each summary and scrape.
-	OpenJobs func() (running, waiting int)
-	// Classes, if set, tells those apart by how they came. It is called for each scrape.
-	Classes func() (direct, queued Class)
+	// OpenJobs, if set, describes the jobs that have not ended, by how they came. It is called for each summary and scrape.
+	OpenJobs func() (direct, queued Class)
 	// IsTraced says that jobs may have traces.
 	IsTraced bool
 	// Readiness, if set, says for each model by name whether its jobs could run. It is called for each scrape.
@@ -39,8 +37,7 @@ type Aggregator struct {
 	stages    []string
 	encoder   string
 	entries   []string // of the ledger
-	openJobs  func() (running, waiting int)
-	classes   func() (direct, queued Class)
+	openJobs  func() (direct, queued Class)
 	isTraced  bool
 	readiness func() map[string]bool
 	onFinish  func(metrics.Request)
@@ -76,10 +73,7 @@ func newAggregator(config Config, now func() time.Time) *Aggregator {
 	entries := slices.Concat(stages, metrics.LedgerEntries())
 	slices.Sort(entries)
 	if config.OpenJobs == nil {
-		config.OpenJobs = func() (int, int) { return 0, 0 }
-	}
-	if config.Classes == nil {
-		config.Classes = func() (Class, Class) { return Class{}, Class{} }
+		config.OpenJobs = func() (Class, Class) { return Class{}, Class{} }
 	}
 	if config.Readiness == nil {
 		config.Readiness = func() map[string]bool { return nil }
@@ -87,10 +81,10 @@ func newAggregator(config Config, now func() time.Time) *Aggregator {
 	return &Aggregator{
 		id: rand.Text(), stages: stages, encoder: config.Encoder, entries: slices.Compact(entries),
 		openJobs: config.OpenJobs, readiness: config.Readiness, onFinish: config.OnFinish, now: now, epoch: now(),
-		classes: config.Classes, isTraced: config.IsTraced,
-		totals: newTotals(stages),
-		meters: make([]busyMeter, len(stages)),
-		roster: roster{}, answered: answers{}, refused: answers{},
+		isTraced: config.IsTraced,
+		totals:   newTotals(stages),
+		meters:   make([]busyMeter, len(stages)),
+		roster:   roster{}, answered: answers{}, refused: answers{},
 		series: newSeries(),
 	}
 }
@@ -99,20 +93,17 @@ func newAggregator(config Config, now func() time.Time) *Aggregator {
 // Nobody may change r's maps and slices afterwards.
 func (a *Aggregator) Observe(r metrics.Request) metrics.Request {
 	s := &r.Stats
-	last := metrics.Attempt{Stages: s.Stages, Edges: s.Edges, Parts: s.Parts, Experts: s.Experts}
-	if !a.fits(&last) {
+	if !a.fits(&metrics.Attempt{Stages: s.Stages, Edges: s.Edges, Parts: s.Parts}) {
 		s.Stages, s.Edges, s.Parts = nil, nil, nil
-		last = metrics.Attempt{Experts: s.Experts}
 	}
 	a.mu.Lock()
 	now := a.instant(a.now())
 	admitted := now - nanoseconds(s.E2E.TotalMS)
-	for i := range s.Attempts {
-		if a.fits(&s.Attempts[i]) {
-			a.addWork(&s.Attempts[i], admitted, now)
+	for _, attempt := range s.AllAttempts() {
+		if a.fits(&attempt) {
+			a.addWork(&attempt, admitted, now)
 		}
 	}
-	a.addWork(&last, admitted, now)
 	a.totals.addJob(&r, a.entries)
 	a.addRecent(&r, now)
 	r.Advice = a.adviseOnJob(&a.recent[0])
@@ -140,8 +131,8 @@ func (a *Aggregator) CountRetry(reason string) {
 	a.totals.Retried.count(reason)
 }
 
-// Refuse counts a job that failed with this error code before it was admitted.
-func (a *Aggregator) Refuse(code string) {
+// CountUnadmitted counts a job that failed with this error code before it was admitted.
+func (a *Aggregator) CountUnadmitted(code string) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.totals.Failed.count(code)

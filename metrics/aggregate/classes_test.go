@@ -12,7 +12,7 @@ import (
 
 func TestClassesAreCountedApart(t *testing.T) {
 	f := newFixture()
-	f.classes = func() (direct, queued Class) {
+	f.openJobs = func() (direct, queued Class) {
 		return Class{Running: 2}, Class{Running: 1, Waiting: 4, LongestWait: time.Minute}
 	}
 	f.exampleJob("a", "host-0", nil)

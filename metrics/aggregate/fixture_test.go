@@ -23,7 +23,8 @@ func newFixture() *fixture { return newFixtureAt(time.Unix(1_700_000_000, 0)) }
 func newFixtureAt(start time.Time) *fixture {
 	f := &fixture{clock: start}
 	config := Config{
-		Stages: []string{"prefill", "decode", "postprocess"}, OpenJobs: func() (int, int) { return f.running, f.waiting },
+		Stages:   []string{"prefill", "decode", "postprocess"},
+		OpenJobs: func() (direct, queued Class) { return Class{Running: f.running}, Class{Waiting: f.waiting} },
 	}
 	f.Aggregator = newAggregator(config, func() time.Time { return f.clock })
 	f.announce("host-0")

@@ -17,14 +17,13 @@ func (a *Aggregator) Describe(chan<- *prometheus.Desc) {}
 // two cannot disagree.
 func (a *Aggregator) Collect(out chan<- prometheus.Metric) {
 	// These take the orchestrator's lock, which comes before ours.
-	running, waiting := a.openJobs()
-	direct, queued := a.classes()
+	direct, queued := a.openJobs()
 	readiness := a.readiness()
 	a.mu.Lock()
 	a.expire()
 	s := scrape(a.series.all())
-	s.gauge("num_requests_running", "Jobs that are bound to workers.", float64(running))
-	s.gauge("num_requests_waiting", "Jobs that wait for workers with room.", float64(waiting))
+	s.gauge("num_requests_running", "Jobs that are bound to workers.", float64(direct.Running+queued.Running))
+	s.gauge("num_requests_waiting", "Jobs that wait for workers with room.", float64(direct.Waiting+queued.Waiting))
 	s.addJobs(&a.totals)
 	s.addAnswers(a.answered, a.refused)
 	s.addClass(a.series.direct, direct)

@@ -85,7 +85,7 @@ func TestMadeUpNamesAddNoSeries(t *testing.T) {
 		job.AddEdge(metrics.Edge{ToStage: 1, FromReplica: name, ToReplica: name, Transport: name})
 		f.CountRetry(name)
 		f.finish(job, time.Second, metrics.Ledger{name: 1000})
-		f.Refuse(name)
+		f.CountUnadmitted(name)
 	}
 	run("made-up")
 	before := slices.Sorted(maps.Keys(f.samples(t)))
@@ -104,7 +104,7 @@ func TestMadeUpNamesAddNoSeries(t *testing.T) {
 
 	// Codes that look like ours do get series, but only so many.
 	for i := range 1000 {
-		f.Refuse(strings.Repeat("a", 1+i%16) + strings.Repeat("b", i/64))
+		f.CountUnadmitted(strings.Repeat("a", 1+i%16) + strings.Repeat("b", i/64))
 	}
 	same(t, maxReasons, len(f.Summary().Failed))
 }

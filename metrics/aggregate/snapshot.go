@@ -40,7 +40,7 @@ func (a *Aggregator) Snapshot() []byte {
 
 // snapshot returns a copy that the caller owns.
 func (a *Aggregator) snapshot() *snapshot {
-	running, waiting := a.openJobs() // takes the orchestrator's lock, which comes before ours
+	direct, queued := a.openJobs() // takes the orchestrator's lock, which comes before ours
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.expire()
@@ -49,7 +49,7 @@ func (a *Aggregator) snapshot() *snapshot {
 		Recent: slices.Clone(a.recent), OutputTokens: a.outputTokens.Load(), Refused: a.refused.refusals(),
 	}
 	s.Totals.merge(&a.totals, 0)
-	s.Totals.Running, s.Totals.Waiting = running, waiting
+	s.Totals.Running, s.Totals.Waiting = direct.Running+queued.Running, direct.Waiting+queued.Waiting
 	return s
 }
 

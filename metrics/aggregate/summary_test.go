@@ -28,7 +28,7 @@ func TestSummaryOfConcurrentJobs(t *testing.T) {
 	f.pass(4000)
 	finish()
 	f.finish(metrics.Request{ID: "failed", ErrorCode: "deadline"}, time.Hour, metrics.Ledger{})
-	f.Refuse("overloaded")
+	f.CountUnadmitted("overloaded")
 
 	s := f.Summary()
 	top := decoded(t, s)
@@ -97,7 +97,7 @@ func TestEveryOrchestratorGivesTheSameSummary(t *testing.T) {
 	a.exampleJob("a2", "host-0", nil)
 	b.pass(100)
 	b.exampleJob("b1", "host-0", nil)
-	b.Refuse("invalid_job")
+	b.CountUnadmitted("invalid_job")
 	b.waiting = 1
 	b.clock = a.clock
 

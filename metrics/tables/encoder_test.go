@@ -12,7 +12,7 @@ import (
 func TestOnlyAStageThatIsNeededLacksAWorker(t *testing.T) {
 	a := aggregate.New(aggregate.Config{Stages: []string{"prefill", "decode"}, Encoder: "encode"})
 	a.SetWorker(metrics.Worker{Stage: "encode", Replica: "e"})
-	a.Refuse("no_worker")
+	a.CountUnadmitted("no_worker")
 	if got := tables.StatusTables(a.Summary()); strings.Contains(got, "no worker") {
 		t.Errorf("a server with only an encoder shows\n%s", got)
 	}

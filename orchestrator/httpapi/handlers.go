@@ -38,7 +38,7 @@ func (s *Server) submit(w http.ResponseWriter, r *http.Request, body []byte) {
 	var result client.Result
 	switch {
 	case err != nil:
-		s.pipeline.Metrics().Refuse(client.ErrInvalidJob.Code)
+		s.pipeline.Metrics().CountUnadmitted(client.ErrInvalidJob.Code)
 		result = protocol.Failure(job.ID, err)
 		result.Batch, result.Metadata = job.Batch, job.Metadata
 	case job.Stream:

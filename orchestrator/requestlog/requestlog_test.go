@@ -24,7 +24,7 @@ func newLog(mode Mode) (*Log, *strings.Builder) {
 
 func exampleJob() metrics.Request {
 	return metrics.Request{
-		ID: "a", Model: "m", Source: metrics.Source{Route: "POST /v1/jobs", RequestID: "r", TraceState: "secret"}, TraceID: "t",
+		ID: "a", Model: "m", Source: metrics.Source{Route: "POST /v1/jobs", RequestID: "r", Trace: metrics.TraceContext{State: "secret"}}, TraceID: "t",
 		FinishReason: "stop", PromptTokens: 7, CompletionTokens: 11,
 		Stats: metrics.Stats{E2E: metrics.E2E{TotalMS: 800.004, TTFTMS: 300}, Ledger: metrics.Ledger{"decode": 500}, Bottleneck: "decode"},
 	}

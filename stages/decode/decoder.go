@@ -33,8 +33,9 @@ func (d *decoder) fillOutbox(ctx context.Context, task *stages.Task, sequence *e
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	d.ctx, d.mask = ctx, mask
-	err := generation.Account(task, sequence, func() (engine.Usage, error) {
-		return sequence.Decode(ctx, d.answer.Tokens[len(d.answer.Tokens)-1], d)
+	err := generation.Account(task, sequence, func() error {
+		_, err := sequence.Decode(ctx, d.answer.Tokens[len(d.answer.Tokens)-1], d)
+		return err
 	})
 	if err != nil {
 		cancel()

@@ -119,11 +119,15 @@ func (s *stage) scoreLease(ctx context.Context, task *stages.Task, sequence *eng
 		logprobs, scoreErr = append(logprobs, stages.Logprob{Token: choice.Token, Logprob: choice.Logprob}), cmp.Or(scoreErr, err)
 	}
 	if lease.After == nil {
-		err = generation.Account(task, sequence, func() (engine.Usage, error) { return sequence.LastLogits(ctx, note) })
+		err = generation.Account(task, sequence, func() error {
+			_, err := sequence.LastLogits(ctx, note)
+			return err
+		})
 	}
 	if err == nil && len(inputs) > 0 {
-		err = generation.Account(task, sequence, func() (engine.Usage, error) {
-			return sequence.Score(ctx, inputs, 0, func(_ int, logits []float32) { note(logits) })
+		err = generation.Account(task, sequence, func() error {
+			_, err := sequence.Score(ctx, inputs, 0, func(_ int, logits []float32) { note(logits) })
+			return err
 		})
 	}
 	if err := errors.Join(err, scoreErr, sequence.Rewind(lease.Positions)); err != nil {

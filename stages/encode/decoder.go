@@ -61,20 +61,19 @@ func (d *decoder) embed(ctx context.Context, task *stages.Task, inputs []encoder
 	group, ctx := errgroup.WithContext(ctx)
 	for i, input := range inputs {
 		sequence := d.engine.NewSequenceFor(generation.Owner(task))
-		compute := func() (usage engine.Usage, err error) {
+		compute := func() (err error) {
 			defer sequence.Release()
-			vectors[i], usage, err = sequence.Embed(ctx, input.Tokens)
+			vectors[i], _, err = sequence.Embed(ctx, input.Tokens)
 			if d.embedding.Normalizes {
 				normalize(vectors[i])
 			}
-			return usage, err
+			return err
 		}
 		group.Go(func() error {
 			if i == len(inputs)-1 {
 				return generation.Account(task, sequence, compute)
 			}
-			_, err := compute()
-			return generation.Coded(err)
+			return generation.Coded(compute())
 		})
 	}
 	return vectors, group.Wait()

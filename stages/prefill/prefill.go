@@ -182,12 +182,12 @@ func (r *run) compute(ctx context.Context) error {
 		}
 		return err
 	}
-	err := generation.Account(r.task, r.sequence, func() (engine.Usage, error) {
+	err := generation.Account(r.task, r.sequence, func() error {
 		var useErr error
-		usage, err := r.sequence.Score(ctx, r.tokens, from, func(position int, logits []float32) {
+		_, err := r.sequence.Score(ctx, r.tokens, from, func(position int, logits []float32) {
 			useErr = cmp.Or(useErr, use(position, logits))
 		})
-		return usage, errors.Join(err, useErr)
+		return errors.Join(err, useErr)
 	})
 	if err == nil && r.source != nil {
 		r.sequence.SetRowSource(nil)

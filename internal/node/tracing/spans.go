@@ -33,11 +33,9 @@ func newJob(span trace.Span, r metrics.Request) job {
 			timeline[i].Stage = &stage
 		}
 	}
-	workers := make([][]string, len(r.Stats.Attempts))
-	for i, attempt := range r.Stats.Attempts {
-		if attempt.RetryReason == "" {
-			attempt.Stages = r.Stats.Stages
-		}
+	attempts := r.Stats.AllAttempts()
+	workers := make([][]string, len(attempts))
+	for i, attempt := range attempts {
 		for _, stage := range attempt.Stages {
 			workers[i] = append(workers[i], stage.Name+"="+stage.Replica)
 		}

@@ -71,7 +71,7 @@ func Start(log *slog.Logger) (*Tracer, error) {
 // Trace exports the record of a job that has ended, and returns its trace's id. That is empty if the trace is not sampled, or the
 // collector is too far behind. Trace does not block. Nobody may change r's maps and slices afterwards.
 func (t *Tracer) Trace(r metrics.Request) (traceID string) {
-	carrier := propagation.MapCarrier{"traceparent": r.Source.TraceParent, "tracestate": r.Source.TraceState}
+	carrier := propagation.MapCarrier{"traceparent": r.Source.Trace.Parent, "tracestate": r.Source.Trace.State}
 	caller := propagation.TraceContext{}.Extract(context.Background(), carrier)
 	_, span := t.tracer.Start(caller, spanName(&r), trace.WithSpanKind(trace.SpanKindServer), trace.WithTimestamp(r.Admitted))
 	if !span.SpanContext().IsSampled() {

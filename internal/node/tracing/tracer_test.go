@@ -63,7 +63,7 @@ func same[T any](t *testing.T, want, got T) {
 func retriedJob() metrics.Request {
 	r := metrics.Request{
 		ID: "job-1", Model: "tiny", Admitted: time.Unix(1_700_000_000, 0), FinishReason: "length", PromptTokens: 7, CompletionTokens: 9,
-		Source: metrics.Source{Route: "POST /v1/chat/completions", RequestID: "ticket-4", TraceParent: sampled, TraceState: "congo=t61rcWkgMzE"},
+		Source: metrics.Source{Route: "POST /v1/chat/completions", RequestID: "ticket-4", Trace: metrics.TraceContext{Parent: sampled, State: "congo=t61rcWkgMzE"}},
 	}
 	r.Stats.E2E = metrics.E2E{TTFTMS: 25, Retries: 1, CachedTokens: 4}
 	r.Stats.Attempts = []metrics.Attempt{
@@ -155,7 +155,7 @@ func TestSampling(t *testing.T) {
 		{"parentbased_traceidratio", "0", sampled, continued},
 	} {
 		c, job := collector.Start(t), retriedJob()
-		job.Source.TraceParent = test.parent
+		job.Source.Trace.Parent = test.parent
 		tracer := start(t, c.URL, t.Output(), "TRACES_SAMPLER="+test.sampler, "TRACES_SAMPLER_ARG="+test.argument)
 		id := tracer.Trace(job)
 		tracer.Close()

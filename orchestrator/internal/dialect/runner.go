@@ -52,8 +52,8 @@ func (r Runner) Handler(d Dialect) func(w http.ResponseWriter, httpRequest *http
 
 // stream sends the headers only with the first event, so that a job that is refused at once gets its status.
 func (r Runner) stream(ctx context.Context, x Exchange, out *Stream) {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
 	var answers []intake.Answer
 	var err error
 	events := make(chan intake.Event)
@@ -83,8 +83,10 @@ func (r Runner) stream(ctx context.Context, x Exchange, out *Stream) {
 				x.Events.Next(out, e)
 			}
 		}
-		if out.err != nil || out.refusal != nil {
-			cancel()
+		if out.refusal != nil {
+			cancel(intake.Interruption{Cause: out.refusal})
+		} else if out.err != nil {
+			cancel(nil)
 		}
 	}
 	if out.refusal != nil {

@@ -12,17 +12,14 @@ import (
 // entry is a job in the history. It has no timeline, which its stats give. Nobody changes it once it is made.
 type entry = metrics.Explanation
 
-const (
-	// maxDetails bounds the stages, figures, edges, parts and attempts of one entry together. A usual job has about 6.
-	maxDetails  = 96
-	maxAttempts = 16
-)
+// maxDetails bounds the stages, figures, edges, parts and attempts of one entry together. A usual job has about 6.
+const maxDetails = 96
 
 func newEntry(r metrics.Request, ended time.Time) *entry {
 	e := &entry{Request: r, Ended: ended.UTC(), ErrorMessage: publicMessage(&r)}
 	e.Request.ErrorMessage, e.Admitted = "", r.Admitted.UTC()
-	e.TraceID = cmp.Or(r.TraceID, TraceIDOf(r.Source.TraceParent))
-	e.Source.TraceParent, e.Source.TraceState = "", ""
+	e.TraceID = cmp.Or(r.TraceID, TraceIDOf(r.Source.Trace.Parent))
+	e.Source.Trace = metrics.TraceContext{}
 	s := &e.Stats
 	s.Stages, s.Attempts = withoutGaps(s.Stages), slices.Clone(s.Attempts)
 	for i := range s.Attempts {
@@ -52,12 +49,8 @@ func withoutGaps(stages []metrics.Stage) []metrics.Stage {
 
 // shed drops the least useful details of a record until it is small. The ledger and the totals always stay.
 func shed(s *metrics.Stats) {
-	if extra := len(s.Attempts) - maxAttempts; extra > 0 { // the first stands for those that follow it
-		s.Attempts[0].EndMS = s.Attempts[extra].EndMS
-		s.Attempts = slices.Concat(s.Attempts[:1], s.Attempts[extra+1:])
-	}
 	for i := 0; i < len(s.Attempts) && details(s) > maxDetails; i++ {
-		s.Attempts[i].Stages, s.Attempts[i].Edges = nil, nil
+		s.Attempts[i].Stages, s.Attempts[i].Edges, s.Attempts[i].Parts = nil, nil, nil
 	}
 	for i := 0; i < len(s.Stages) && details(s) > maxDetails; i++ {
 		s.Stages[i].Figures = nil
@@ -79,7 +72,7 @@ func details(s *metrics.Stats) int {
 	}
 	countStages(s.Stages)
 	for _, attempt := range s.Attempts {
-		count += 1 + len(attempt.Edges)
+		count += 1 + len(attempt.Edges) + len(attempt.Parts)
 		countStages(attempt.Stages)
 	}
 	return count

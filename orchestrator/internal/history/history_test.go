@@ -306,7 +306,7 @@ func TestAJobGoesByEachOfItsIDs(t *testing.T) {
 	const answer, trace = "chatcmpl-abcdefgh234567ab", "0af7651916cd43dd8448eb211c80319c"
 	h, now := open(connect(t, "")), time.Now()
 	h.Add(metrics.Request{ID: answer, Source: metrics.Source{RequestID: `<a "b">`}}, now)
-	h.Add(metrics.Request{ID: answer + "-12", Source: metrics.Source{TraceParent: "00-" + trace + "-b7ad6b7169203331-01"}}, now)
+	h.Add(metrics.Request{ID: answer + "-12", Source: metrics.Source{Trace: metrics.TraceContext{Parent: "00-" + trace + "-b7ad6b7169203331-01"}}}, now)
 	h.Add(metrics.Request{ID: answer + "-x"}, now)
 	for id, want := range map[wire.JobID][]string{
 		answer: {answer, answer + "-12"}, answer + "-12": {answer + "-12"}, `<a "b">`: {answer}, trace: {answer + "-12"}, "chatcmpl": nil,

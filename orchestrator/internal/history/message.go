@@ -23,6 +23,9 @@ var (
 // any form: a chat template raises what it likes, and so does a user's stage. No filter could find all such quotes. So
 // a stage's message is replaced, and gives only what matches a pattern of fixed words.
 func publicMessage(r *metrics.Request) string {
+	if r.ErrorCode == client.ErrModelNotFound.Code { // whose message has the name that the caller gave
+		return "no model suits the job"
+	}
 	if r.ErrorStage == "" {
 		return wire.Clip(r.ErrorMessage, maxMessageBytes)
 	}

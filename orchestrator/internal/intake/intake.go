@@ -41,6 +41,11 @@ func CallerOf(ctx context.Context) Caller {
 	return caller
 }
 
+// Interruption is the cause with which a front cancels a request's context, if it is not the caller who has given up.
+type Interruption struct{ Cause *client.Error }
+
+func (i Interruption) Error() string { return i.Cause.Error() }
+
 // Request is jobs that are admitted together, take their turns as one, and fail as one.
 type Request struct {
 	// ID is that of the first job. The others have ID-1, ID-2 and so on.

@@ -10,7 +10,7 @@ import (
 func TestSourceOf(t *testing.T) {
 	type header = map[string][]string
 	got := SourceOf("jobs", header{"x-request-ID": {"a", "b"}, "TraceParent": {"p"}, "tracestate": {"a=1", "b=2"}, "Other": {"c"}})
-	if want := (metrics.Source{Route: "jobs", RequestID: "a", TraceParent: "p", TraceState: "a=1,b=2"}); got != want {
+	if want := (metrics.Source{Route: "jobs", RequestID: "a", Trace: metrics.TraceContext{Parent: "p", State: "a=1,b=2"}}); got != want {
 		t.Errorf("got %+v, want %+v", got, want)
 	}
 	long := strings.Repeat("a", 513)

@@ -32,7 +32,7 @@ func Owner(task *stages.Task) rank.Owner {
 }
 
 // Account runs call, which makes one call of the sequence, and enters its usage in the task's ledger and report.
-func Account(task *stages.Task, sequence *engine.Sequence, call func() (engine.Usage, error)) error {
+func Account(task *stages.Task, sequence *engine.Sequence, call func() error) error {
 	task.Watch(sequence.Progress)
 	defer task.Watch(nil) // the sequence may pass to another stage
 
@@ -41,8 +41,7 @@ func Account(task *stages.Task, sequence *engine.Sequence, call func() (engine.U
 		usage := meter.Usage()
 		return ledgerEntries(usage), reportOf(usage)
 	})()
-	_, err := call() // the meter has its usage
-	return Coded(err)
+	return Coded(call())
 }
 
 func reportOf(usage engine.Usage) stages.Report {
