@@ -82,6 +82,7 @@ func (o *Orchestrator) startAttempt(j *job, route []*replica) {
 		})
 	}
 	steps = append(steps, protocol.RouteStep{Inbox: o.inbox})
+	j.model = modelOf(route)
 	o.noteRoute(j, route)
 	o.startTimeout(j)
 	j.output.rewind()

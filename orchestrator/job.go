@@ -29,6 +29,7 @@ type job struct {
 	timer *time.Timer // for timeout_s
 
 	attempt       *attempt
+	model         string   // of its latest attempt
 	unsettled     *attempt // given up, and waiting for its reports
 	noWorkerBeats int
 	// failures counts attempts that ended in a dead or stalled worker, and losses those that lost a message.
@@ -99,7 +100,7 @@ func (o *Orchestrator) fail(j *job, cause *client.Error) {
 		r.holdups.note(metrics.Holdup{}, j.failedNS)
 		o.settle(j)
 		record := j.newRecord()
-		record.Model = o.router.nameFor(j.needs.choice)
+		record.Model = cmp.Or(j.model, o.router.awaitedBy(j.needs.choice))
 		o.answerFailure(j, record)
 	}
 	for i := 0; isFirst && i < len(r.jobs); i++ {

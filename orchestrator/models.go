@@ -1,6 +1,7 @@
 package orchestrator
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -147,6 +148,14 @@ func (rt *router) lacksWorkers(j *job) bool {
 // served lists the names of the models for which every stage has a worker. It has the empty name if workers without one do.
 func (rt *router) served() []string {
 	return slices.DeleteFunc(rt.candidates(parse.Choice{}), func(name string) bool { return !rt.isServed(name) })
+}
+
+// awaitedBy is nameFor for the record of a job that has had no workers. If only one model has ever suited it, that is its model.
+func (rt *router) awaitedBy(c parse.Choice) string {
+	if suiting := rt.catalog.suiting(c.Ability); len(suiting) == 1 {
+		return cmp.Or(rt.nameFor(c), suiting[0])
+	}
+	return rt.nameFor(c)
 }
 
 // nameFor returns the name of the model that a job would run on, or wait for. It is empty if that is open.

@@ -87,7 +87,7 @@ func (j *job) addWork(record *metrics.Request, a *attempt, path []pathStage) met
 
 // addLastAttempt adds the attempt with which a job has ended to its record.
 func (j *job) addLastAttempt(record *metrics.Request, a *attempt, path []pathStage) {
-	record.Model = modelOf(a.route)
+	record.Model = j.model
 	j.attempts = append(j.attempts, j.addWork(record, a, path))
 }
 

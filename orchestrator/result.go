@@ -11,7 +11,7 @@ import (
 // assemble completes the result of an attempt whose last frame has arrived. Its log-probabilities stay in the output.
 func (o *Orchestrator) assemble(result client.Result, a *attempt, encoded []json.RawMessage, arrivedNS int64) client.Result {
 	j := a.job
-	result.Type, result.ID, result.Model = wire.TypeResult, j.ID, modelOf(a.route)
+	result.Type, result.ID, result.Model = wire.TypeResult, j.ID, j.model
 	if j.needs.inputs == 0 {
 		result.Seed, result.Date = new(j.seed), j.date
 	}

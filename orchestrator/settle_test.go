@@ -24,6 +24,7 @@ func TestAttemptsThatAreGivenUp(t *testing.T) {
 		"a stage fails":                    aFailedStageHasItsTime,
 		"the orchestrator closes":          closingAsksForReports,
 		"the history quotes nobody":        theHistoryQuotesNobody,
+		"the model has gone":               aJobKeepsTheNameOfItsModel,
 		"very many attempts":               veryManyAttempts,
 		"the id is free before the result": theIDIsFreeAtOnce,
 		"a cancelled job has its work":     aCancelledJobHasItsWork,
@@ -205,5 +206,19 @@ func theHistoryQuotesNobody(r *rig) {
 		if id == "stopped" && r.addsUp(result).E2E.CachedTokens != 90 {
 			r.t.Errorf("the cached tokens are not in %+v", result.Stats)
 		}
+	}
+}
+
+func aJobKeepsTheNameOfItsModel(r *rig) {
+	o := r.orchestrator(orchestrator.Config{NoWorkerTimeout: time.Second})
+	model, _ := pausedAt(3)
+	w := r.worker(stages.Config{}, model.specs()...)
+	r.awaitWorkers(o, 3)
+	done := r.startUntil(o, named("begun", toyJob("x", 9)), 3)
+	w.Close()
+	r.failed(o.Run(r.ctx, named("later", toyJob("x", 9)), nil), client.ErrNoWorker, "")
+	r.failed(receive(r, done), client.ErrNoWorker, "")
+	if summary, _ := o.Summary(r.ctx); len(summary.Models) != 1 || summary.Models[0].Name != "toy" || summary.Models[0].Failed != 2 {
+		r.t.Errorf("the models are %+v", summary.Models)
 	}
 }
