@@ -27,7 +27,7 @@ type HistoryQuery struct {
 	// Since and Until select the jobs that waited or ran at some time between them.
 	Since time.Time `json:"since,omitzero"`
 	Until time.Time `json:"until,omitzero"`
-	// Search is looked for, in any case, in a job's ids, model, route, error, message and bottleneck.
+	// Each word of Search must be found, in any case, in a job's ids, model, route, error, message and bottleneck.
 	Search string `json:"search,omitempty"`
 	Limit  int    `json:"limit,omitempty"`
 }

@@ -34,6 +34,8 @@ type Summary struct {
 	Waiting int              `json:"waiting"`
 	Failed  map[string]int64 `json:"failed"`  // jobs by error code, cancelled ones too
 	Retried map[string]int64 `json:"retried"` // attempts by the reason of their failure
+	// FailedAdmitted is Failed without the jobs that were refused: those that have a ledger, and go to the history.
+	FailedAdmitted map[string]int64 `json:"failed_admitted"`
 	// Refused counts the requests that were turned away before any job began, the most frequent first.
 	Refused []Refusal `json:"refused"`
 	// Evicted is always zero, since every job ends. It stays for the programs that read it.

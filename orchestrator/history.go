@@ -74,8 +74,8 @@ func (o *Orchestrator) Explain(ctx context.Context, batch, id string) (metrics.E
 }
 
 func errUnknownJob(id string, warnings []string) error {
-	message := fmt.Sprintf("no job has the id %q: %s. A job in a batch needs the batch's name, and a refused request has no record",
-		id, history.Keeps)
+	message := fmt.Sprintf("no job has the id %q: %s. A job in a batch needs the batch's name. "+
+		"A refused request has no record, nor has a job that was running when its server died", id, history.Keeps)
 	for _, warning := range warnings {
 		message += "; " + warning
 	}

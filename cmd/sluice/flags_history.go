@@ -35,7 +35,7 @@ func (f *historyFlags) register(flags *pflag.FlagSet, now time.Time) {
 	flags.Var(moment(&f.filter.Since), "since", "list only jobs that ran after this: 2h or 3d ago, 14:30, 2027-01-02 14:30, or RFC 3339")
 	f.until = moment(&f.filter.Until)
 	flags.Var(f.until, "until", "list only jobs that ran before this")
-	flags.StringVar(&f.filter.Search, "search", "", "list only jobs with this `text` in an id, model, route, error or bottleneck")
+	flags.StringVar(&f.filter.Search, "search", "", "list only jobs with each word of this `text` in an id, model, route, error or bottleneck")
 }
 
 // query returns nil if no flag asks for a list. args may have the N of "--slowest N", which pflag takes only after an "=".

@@ -113,6 +113,14 @@ func TestPageChat(t *testing.T) {
 	b.Resize(320, 640, "light")
 	b.AwaitFit()
 	b.Await(`one("#turns").scrollWidth <= one("#turns").clientWidth`)
+	b.Eval("scrollTo(0, 0)")
+	b.Tap("#to-chat")
+	b.AwaitInView("#prompt")
+	b.Activate("#new-chat")
+	proxy.add(map[string]any{"temperature": -3})
+	say(strings.Repeat("1 2 ", 4000) + "3")
+	b.Await(`one("#prompt").value.length > 16000`)
+	b.AwaitInView(last + ".bad")
 	b.Activate("#new-chat")
 	b.AwaitTexts(".turn")
 	proxy.add(map[string]any{"ignore_eos": true})
@@ -124,6 +132,7 @@ func TestPageChat(t *testing.T) {
 	b.AwaitPart(last+".outcome", "Stopped · ", "mostly ")
 	b.Activate(last + ".outcome a")
 	b.AwaitPart(".explanation", "Outcomecancelled")
+	b.AwaitInView(".entries")
 
 	b.Resize(1280, 900, "light")
 	proxy.add(map[string]any{"max_tokens": 4})
@@ -161,6 +170,8 @@ func showPictures(t *testing.T, b *browser.Tab, say func(string) string) {
 	b.AwaitTexts("#attach", "Picture…")
 	b.Pick("#files", picture, write("<b>.txt", []byte("text")), write("b.png", png))
 	b.AwaitPart("#chat-error", "<b>.txt: it is not a PNG")
+	b.Pick("#files", write("text.png", []byte("text")), write("cut.png", png[:20]))
+	b.AwaitPart("#chat-error", "text.png: it is not a PNG", "cut.png: it cannot be read")
 	b.Drop("#chat", picture)
 	b.Eval(fmt.Sprintf(`const clipboardData = new DataTransfer();
 		clipboardData.items.add(new File([Uint8Array.from(atob(%q), (c) => c.charCodeAt(0))], "pasted.png", {type: "image/png"}));
@@ -174,4 +185,10 @@ func showPictures(t *testing.T, b *browser.Tab, say func(string) string) {
 	b.Activate(".outcome a")
 	b.AwaitPart(".timeline", "encode → prefill")
 	b.Await(`all(".question img").length === 3 && !one("#attached img")`)
+
+	b.Choose("#chosen", "talker")
+	if sent := say("And now?"); strings.Contains(sent, "image_url") || !strings.Contains(sent, "What are these?") {
+		t.Errorf("a model that does not see was sent %s", sent)
+	}
+	b.AwaitPart(".answer:last-child", "talker does not take pictures, so it was not sent the 3 pictures above", "talker · ")
 }

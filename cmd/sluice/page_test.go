@@ -72,9 +72,24 @@ func TestPageFromTheTokenToARestart(t *testing.T) {
 	b.AwaitTexts("#status", "no answer from the server")
 	b.Await(isOld + " && " + pageFigure("Succeeded") + " === 1")
 
-	background(t, command(t, append(arguments, "--listen", strings.TrimPrefix(url, "http://"))...)).awaitServing()
+	arguments = append(arguments, "--listen", strings.TrimPrefix(url, "http://"))
+	server = background(t, command(t, arguments...))
+	server.awaitServing()
 	b.AwaitTexts("#status, #old", "serving")
 	runFirstCommand()
+
+	// The page tries its old token once, and the new server has a history.
+	server.stop()
+	background(t, command(t, append(arguments, "--token", "new")...)).awaitServing()
+	b.AwaitPart("#login-error", "That is not this server's token.")
+	b.Enter("#prompt", "Hi")
+	b.AwaitPart(".answer .bad", "token")
+	b.Eval(`location.hash = "request=a"`)
+	b.AwaitPart("#link-error", "token")
+	b.Enter("#token", "new")
+	b.AwaitTexts("#refusals td", "GET /v1/stats", "401 invalid_token", "1")
+	b.Await(pageFigure("Succeeded") + ` === 0 && all(".opener").length > 0`)
+	b.AwaitTexts("#start")
 }
 
 func TestPageFindsAndExplainsARequest(t *testing.T) {
@@ -93,9 +108,8 @@ func TestPageFindsAndExplainsARequest(t *testing.T) {
 	for i := range 11 {
 		post("/v1/jobs", fmt.Sprintf(`{"id":"quick-%d","prompt":"a","ignore_eos":true,"max_tokens":%d}`, i, 20-i))
 	}
-	for range 2 {
-		post("/v1/chat/completions", `{"messages":3}`)
-	}
+	post("/v1/chat/completions", `{"messages":3}`)
+	post("/v1/chat/completions", `{"messages":[{"role":"user","content":"a"}],"temperature":-3}`) // which the summary's failed counts
 
 	b := browser.New(t)
 	b.Call("Emulation.setTimezoneOverride", browser.Object{"timezoneId": "Asia/Kolkata"})
@@ -124,13 +138,19 @@ func TestPageFindsAndExplainsARequest(t *testing.T) {
 	}
 	b.Choose("#range", "between")
 	b.Choose("#until", local(-time.Hour))
-	b.AwaitTexts("#count", "No request matches.")
+	b.AwaitPart("#count", "No request matches.", "refused", "running")
 	b.Choose("#since", local(0))
-	b.AwaitPart("#history-error", "until is before since")
+	b.AwaitPart("#history-error", "To is before From")
+	b.Choose("#since", "12027-01-01T00:00")
+	b.AwaitPart("#history-error", "year")
 	b.Choose("#since", local(-time.Hour))
 	b.Choose("#until", local(0))
 	b.AwaitTexts("#count", "10 of 12")
 	b.Choose("#range", "60")
+	b.Enter("#search", strings.Repeat("é", 129))
+	b.AwaitPart("#history-error", "256 bytes")
+	b.Enter("#search", "deadline: Slow")
+	b.AwaitTexts(".opener", slow)
 	b.Enter("#search", "QUICK-1")
 	b.AwaitTexts(".opener", "quick-10", "quick-1")
 
@@ -166,8 +186,12 @@ func TestPageFindsAndExplainsARequest(t *testing.T) {
 	b.Await(`box(".opener").top >= 0 && box(".opener").bottom < innerHeight && one(".opener").scrollWidth <= one(".opener").clientWidth`)
 	b.Tap(".opener")
 	b.AwaitTexts(".detail")
+	for _, id := range []string{"..", "a\tb", strings.Repeat("é", 129)} {
+		b.Eval(fmt.Sprintf(`location.hash = "request=" + encodeURIComponent(%q)`, id))
+		b.AwaitPart("#link-error", id+": a link cannot have this id")
+	}
 	b.Eval(fmt.Sprintf(`location.hash = "request=" + encodeURIComponent(%q)`, pageMarkup))
-	b.AwaitPart("#link-error", "Cannot show the request "+pageMarkup+": not_found")
+	b.AwaitPart("#link-error", "Cannot show the request "+pageMarkup+": not_found", "running when its server died")
 	b.AwaitFit()
 
 	// The history knows such an id by a hash.
@@ -178,4 +202,5 @@ func TestPageFindsAndExplainsARequest(t *testing.T) {
 	b.AwaitTexts(".detail")
 	b.Tap(".opener")
 	b.AwaitPart(".facts", "Outcomestop")
+	b.AwaitTexts("#refusals td", "POST /v1/chat/completions", "400 invalid_job", "2") // and none of the page's
 }

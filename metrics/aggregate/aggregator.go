@@ -110,6 +110,7 @@ func (a *Aggregator) Observe(r metrics.Request) metrics.Request {
 	a.totals.countModel(&r)
 	if r.ErrorCode != "" {
 		a.totals.Failed.count(r.ErrorCode)
+		a.totals.FailedAdmitted.count(r.ErrorCode)
 	} else {
 		a.totals.addSuccess(&r, now)
 	}

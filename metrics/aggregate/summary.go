@@ -56,7 +56,8 @@ func setTotals(s *metrics.Summary, t *totals) {
 	s.Latency, s.TTFT = t.Latency.latency(), t.TTFT.latency()
 	s.PromptTokens, s.CompletionTokens, s.CachedTokens = t.PromptTokens, t.CompletionTokens, t.CachedTokens
 	s.DraftedTokens, s.AcceptedTokens = t.DraftedTokens, t.AcceptedTokens
-	s.Running, s.Waiting, s.Failed, s.Retried = t.Running, t.Waiting, t.Failed, t.Retried
+	s.Running, s.Waiting, s.Retried = t.Running, t.Waiting, t.Retried
+	s.Failed, s.FailedAdmitted = t.Failed, t.FailedAdmitted
 	s.Ledger, s.Bottleneck, s.Experts = t.Ledger, t.Ledger.Bottleneck(), t.Experts
 
 	s.Models = t.Models

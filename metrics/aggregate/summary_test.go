@@ -42,6 +42,7 @@ func TestSummaryOfConcurrentJobs(t *testing.T) {
 	}
 	same(t, 2000, s.Latency.MaxMS)
 	same(t, map[string]int64{"deadline": 1, "overloaded": 1}, s.Failed)
+	same(t, map[string]int64{"deadline": 1}, s.FailedAdmitted)
 	same(t, metrics.StageSummary{
 		ID: 1, Name: "decode", Requests: 3, TokensOut: 60, GenMS: 4500, WallMS: 5500, BusyShare: 2 / 5.5, TokensOutPerSecond: 30,
 	}, s.Stages[1])

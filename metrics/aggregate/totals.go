@@ -22,7 +22,7 @@ type totals struct {
 	Images, Pixels                               int64
 	Running, Waiting                             int // only in a copy that is summed up
 
-	Succeeded, Failed, Retried, Bottlenecks counts
+	Succeeded, Failed, FailedAdmitted, Retried, Bottlenecks counts
 
 	Span          span
 	Latency, TTFT distribution
@@ -46,7 +46,7 @@ type stageTotals struct {
 
 func newTotals(stages []string) totals {
 	t := totals{
-		Succeeded: counts{}, Failed: counts{}, Retried: counts{}, Bottlenecks: counts{},
+		Succeeded: counts{}, Failed: counts{}, FailedAdmitted: counts{}, Retried: counts{}, Bottlenecks: counts{},
 		Latency: distribution{Sketch: newSketch()}, TTFT: distribution{Sketch: newSketch()},
 		Ledger: metrics.Ledger{}, Stages: make([]stageTotals, len(stages)),
 	}
@@ -165,6 +165,7 @@ func (t *totals) merge(other *totals, skew instant) {
 	t.Waiting += other.Waiting
 	addAll(t.Succeeded, other.Succeeded)
 	addAll(t.Failed, other.Failed)
+	addAll(t.FailedAdmitted, other.FailedAdmitted)
 	addAll(t.Retried, other.Retried)
 	addAll(t.Bottlenecks, other.Bottlenecks)
 	addAll(t.Ledger, other.Ledger)

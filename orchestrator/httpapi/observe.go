@@ -21,6 +21,8 @@ const (
 	connectionRoute = "connection" // answered before its request was read
 )
 
+const explainRoute = "GET /v1/requests/{id...}"
+
 // anthropicIDHeader is where Anthropic's clients look for a request's id.
 const anthropicIDHeader = "Request-Id"
 
@@ -94,7 +96,9 @@ func (s *Server) observe(routes []route, next http.Handler) http.Handler {
 // report is the one place where an HTTP request is counted and logged.
 func (s *Server) report(o *outcome) {
 	status, hasJobs := cmp.Or(o.status, http.StatusOK), o.hasJobs.Load()
-	isRefused := o.code != "" && !hasJobs
+	// That the history has no such job, or not yet, is an answer, as it is on NATS.
+	hasNoRecord := o.source.Route == explainRoute && status == http.StatusNotFound
+	isRefused := o.code != "" && !hasJobs && !hasNoRecord
 	if s.pipeline != nil {
 		s.pipeline.Metrics().CountHTTP(o.source.Route, status)
 		if isRefused {

@@ -91,6 +91,7 @@ func TestEachKindOfRefusalIsCountedAndLoggedOnce(t *testing.T) {
 		{line: "GET //v1/files", status: 307},
 		{line: "GET /v1/stats", headers: key, status: 200},
 		{line: "GET /v1/requests", headers: key, status: 200},
+		{line: "GET /v1/requests/none", headers: key, status: 404},
 		{line: "GET /metrics", headers: key, status: 200, contains: `request_refusals_total{code="invalid_job",route="` + chat + `"} 4`},
 		{line: "GET /metrics", headers: key, status: 200, contains: `http_requests_total{code="400",route="` + chat + `"} 6`},
 		{line: "GET /v1/files", headers: key, status: 200},

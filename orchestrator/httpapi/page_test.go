@@ -46,7 +46,7 @@ func failedOver() metrics.Explanation {
 		Advice: []string{"Use `--memory 2GiB --expert-cache 918MiB`. " + markup},
 	}
 	job.AddStage(metrics.Stage{ID: 0, Name: "prefill", Replica: "b", StartMS: 400, GenMS: 100, TokensIn: 9, TokensOut: 1}, nil, nil)
-	job.AddStage(metrics.Stage{ID: 2, Name: markup, Replica: markup, StartMS: 600, GenMS: 400}, nil, nil)
+	job.AddStage(metrics.Stage{ID: 2, Name: markup, Replica: markup, StartMS: 600, GenMS: 400, InputWaitMS: 300}, nil, nil)
 	job.AddEdge(metrics.Edge{ToStage: 2, Transport: "nats", SizeBytes: 3 << 20, StartMS: 500, EndMS: 600})
 	job.Stats.Attempts = []metrics.Attempt{{StartMS: 100, EndMS: 300, RetryReason: "worker_lost"}, {StartMS: 400, EndMS: 1000}}
 	job.Finish(time.Second, metrics.Ledger{markup: 750, "queue": 250})
@@ -94,7 +94,7 @@ func TestPageShowsEveryFigureAndNoMarkup(t *testing.T) {
 	b.Open("http://" + serve(t, config))
 	b.AwaitPart("#parts", "layers 12-2375% of the work", "100 ms waiting for experts", "40 ms waiting for the n-gram table",
 		"2 KiB to 0-11", "shm · 2 ms each")
-	b.AwaitPart("#figures", "Hits in VRAM60%", "Misses on the CPU25%", "First token, median–")
+	b.AwaitPart("#figures", "Expert hits in decode100%", "Hits in VRAM60%", "Misses on the CPU25%", "First token, median–")
 	b.Await(`parseFloat(one(".stage .value").textContent) > 0 && all(".flowing").length === 2`)
 
 	b.AwaitTexts("#layer-axis span, #expert-axis span", "0", "1", "0", "1", "2")
@@ -105,7 +105,8 @@ func TestPageShowsEveryFigureAndNoMarkup(t *testing.T) {
 	b.Await(`all(".bar div").map((part) => part.style.width).join() === "25%,75%"`)
 	b.Click(".opener")
 	b.AwaitTexts(".interval:not(.axis) .name", "queue ", "attempt 1 given up: worker_lost", "queue ", "attempt 2 ",
-		"prefill b · 9 in, 1 out", "prefill → "+markup+" nats · 3 MiB", markup+" "+markup)
+		"prefill b · 9 in, 1 out", "prefill → "+markup+" nats · 3 MiB", markup+" "+markup+" · 300 ms waiting for input")
+	b.Await(`Math.round(100 * box(".track .idle").width / box(".track div:has(.idle)").width) === 75`)
 	const barsInTenths = `all(".track").map((track) => {
 		const whole = track.getBoundingClientRect(), bar = track.firstChild.getBoundingClientRect();
 		return [bar.left, bar.right].map((x) => Math.round(10 * (x - whole.left) / whole.width)).join("-");
@@ -138,6 +139,33 @@ func TestPageShowsEveryFigureAndNoMarkup(t *testing.T) {
 	b.Screenshot("narrow")
 }
 
+func TestPageOfAColdStartWithLongNames(t *testing.T) {
+	a, pipeline := aggregate.New(aggregate.Config{Stages: []string{"prefill"}}), staged{}
+	for _, model := range []string{"HuggingFaceTB/SmolLM2-135M-Instruct", "MaziyarPanahi/Mixtral_Instruct_Abliterated_Quantized"} {
+		job := metrics.Request{ID: "chatcmpl-" + model[:13], Model: model, Admitted: time.Now(), ErrorCode: "context_exceeded"}
+		job.AddStage(metrics.Stage{Name: "prefill", GenMS: 1000}, &metrics.Experts{Hits: 10, BytesRead: 1 << 30}, nil)
+		job.Finish(time.Second, metrics.Ledger{"prefill": 100, "expert_wait": 600, "model_wait": 300})
+		pipeline.jobs = append(pipeline.jobs, metrics.Explanation{
+			Request: job, ErrorMessage: "prefill: prompt is too long: more than 8192 tokens > 4095 maximum", Timeline: job.Stats.Timeline(),
+		})
+		a.SetWorker(metrics.Worker{Stage: "prefill", Replica: "host/" + model, Model: model})
+	}
+	a.CountRefusal("POST /v1/messages/count_tokens", "origin_not_allowed", 403)
+	a.CountRefusal("POST /v1/chat/completions", "invalid_job", 400)
+	config := testConfig()
+	config.pipeline, config.summary = pipeline, func() metrics.Summary { return a.Summary() }
+
+	b := browser.New(t)
+	b.Open("http://" + serve(t, config))
+	b.Click(".opener")
+	b.AwaitPart(".explanation", "100% hits in decode", "Stages overlap", "600 ms of expert_wait and 300 ms of model_wait")
+	for _, width := range []int{1280, 901, 320} {
+		b.Resize(width, 640, "light")
+		b.AwaitFit()
+		b.AwaitWholeWords()
+	}
+}
+
 func TestPageWithAnEncoder(t *testing.T) {
 	a := aggregate.New(aggregate.Config{Stages: []string{"prefill", "decode"}, Encoder: "encode"})
 	config := testConfig()
@@ -154,6 +182,7 @@ func TestPageWithAnEncoder(t *testing.T) {
 
 	a.SetWorker(metrics.Worker{Stage: "prefill", Replica: "a", Model: "a"})
 	var record metrics.Request
+	record.AddStage(metrics.Stage{ID: 2, Name: "encode"}, nil, nil)
 	record.AddEdge(metrics.Edge{FromStage: 2, ToStage: 0, Transport: "shm", SizeBytes: 2048, InFlightMS: 8})
 	record.Finish(time.Second, metrics.Ledger{"encode": 1000})
 	a.Observe(record)

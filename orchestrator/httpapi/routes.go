@@ -55,7 +55,7 @@ func (s *Server) routes() []route {
 		{"POST /v1/jobs", private, hasJobs, s.withBody(s.submit)},
 		{"GET /v1/stats", private, hasJobs, s.stats},
 		{"GET /v1/requests", private, hasJobs, s.listRequests},
-		{"GET /v1/requests/{id...}", private, hasJobs, s.explainRequest},
+		{explainRoute, private, hasJobs, s.explainRequest},
 		{"GET /metrics", private, true, s.prometheus().ServeHTTP},
 		{"GET /health", public, s.config.Health != nil, s.health},
 		{"GET /{$}", public, hasJobs, pageFile("text/html")},

@@ -200,6 +200,25 @@ func (b *Tab) AwaitFit() {
 	b.Await("document.documentElement.scrollWidth <= innerWidth")
 }
 
+// AwaitWholeWords waits until no line ends within a word. Code blocks may break anywhere, and so may a word of over 24 letters.
+func (b *Tab) AwaitWholeWords() {
+	b.t.Helper()
+	b.await(`all("body :not(pre *)").flatMap((node) => [...node.childNodes]).filter((node) => node instanceof Text).flatMap((text) =>
+		[...text.data.matchAll(/\b[a-z\d]{2,24}\b/gi)].filter(({0: word, index}) => {
+			const range = new Range();
+			range.setStart(text, index);
+			range.setEnd(text, index + word.length);
+			return new Set([...range.getClientRects()].map((line) => line.top)).size > 1;
+		})).join()`, "no broken word", func(got any) bool { return got == "" })
+}
+
+// AwaitInView waits until the top and the bottom of an element can be seen without scrolling.
+func (b *Tab) AwaitInView(selector string) {
+	b.t.Helper()
+	b.Await(fmt.Sprintf(`const node = one(%q), {left, width, top, bottom} = node.getBoundingClientRect();
+		[top + 2, bottom - 2].every((y) => node.contains(document.elementFromPoint(left + width / 2, y)))`, selector))
+}
+
 // Screenshot saves the whole page among the test's artifacts, which go test keeps with -artifacts.
 func (b *Tab) Screenshot(name string) {
 	b.t.Helper()

@@ -134,7 +134,7 @@ func TestSearchAgreesWithAPlainFilter(t *testing.T) {
 	var jobs []job
 	random, writers := rand.New(rand.NewPCG(1, 2)), []*History{open(conn), open(conn)}
 	for minute := range 150 {
-		j := job{fmt.Sprintf("Job%03d", minute), []string{"", "", "deadline"}[random.IntN(3)], random.IntN(30), minute}
+		j := job{fmt.Sprintf("Job%03d", minute), []string{"", "", "deadline", "context_exceeded"}[random.IntN(4)], random.IntN(30), minute}
 		jobs = append(jobs, j)
 		add(writers[random.IntN(2)], j.id, j.code, float64(j.total*60_000), start.Add(time.Duration(minute)*time.Minute))
 		if minute == 100 {
@@ -142,16 +142,18 @@ func TestSearchAgreesWithAPlainFilter(t *testing.T) {
 		}
 	}
 	writers[1].Close()
+	searches := []string{"", "jOB1", "DEAD", `"`, "é", "dead  job1", "job0 job1", "context_length_exceeded", "b0 LENGTH"}
 	property.Check(t, func(t *rapid.T) {
 		since, length := rapid.IntRange(-40, 160).Draw(t, "since"), rapid.IntRange(0, 200).Draw(t, "length")
 		q := metrics.HistoryQuery{
 			Order: rapid.SampledFrom([]string{"recent", "slowest"}).Draw(t, "order"), Failed: rapid.Bool().Draw(t, "failed"),
-			Search: rapid.SampledFrom([]string{"", "jOB1", "DEAD", `"`, "é"}).Draw(t, "search"), Limit: rapid.IntRange(1, 40).Draw(t, "limit"),
+			Search: rapid.SampledFrom(searches).Draw(t, "search"), Limit: rapid.IntRange(1, 40).Draw(t, "limit"),
 			Since: start.Add(time.Duration(since) * time.Minute), Until: start.Add(time.Duration(since+length) * time.Minute),
 		}
 		selected := slices.DeleteFunc(slices.Clone(jobs), func(j job) bool {
+			text := strings.ToUpper(j.id + " " + j.code + " " + strings.Replace(j.code, "_", "_length_", 1))
 			return q.Failed && j.code == "" || j.minute < since || j.minute-j.total > since+length ||
-				!strings.Contains(strings.ToUpper(j.id+" "+j.code), strings.ToUpper(q.Search))
+				slices.ContainsFunc(strings.Fields(strings.ToUpper(q.Search)), func(word string) bool { return !strings.Contains(text, word) })
 		})
 		slices.Reverse(selected)
 		if q.Order == "slowest" {

@@ -8,8 +8,10 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/metrics"
+	"github.com/sluice/sluice/orchestrator/internal/dialect"
 )
 
 // Query is what is asked on the history's subject.
@@ -45,14 +47,18 @@ func (q Query) runID() string { return wire.KeyOf(q.Batch, string(q.ID)).RunID()
 // selection gathers the best entries for a query.
 type selection struct {
 	Query
+	words    []string // of the search, in lower case
 	goesByID func(Names) bool
 	order    func(a, b *entry) int
 	entries  []*entry // in order, at most Limit
 }
 
 func newSelection(q Query) *selection {
-	q.Limit, q.Search = cmp.Or(q.Limit, metrics.DefaultHistoryRows), strings.ToLower(q.Search)
+	q.Limit = cmp.Or(q.Limit, metrics.DefaultHistoryRows)
 	s := &selection{Query: q, goesByID: q.Matcher(), order: newestFirst}
+	for word := range strings.FieldsSeq(strings.ToLower(q.Search)) {
+		s.words = append(s.words, strings.TrimSuffix(word, ":")) // as in an error that is pasted with its code
+	}
 	if q.Order == metrics.OrderSlowest {
 		s.order = slowestFirst
 	}
@@ -71,9 +77,14 @@ func (s *selection) offer(data []byte) error {
 }
 
 func (s *selection) matches(e *entry) bool {
-	hasText := func(field string) bool { return strings.Contains(strings.ToLower(field), s.Search) }
 	fields := []string{e.ID, e.Source.RequestID, e.TraceID, e.Model, e.Source.Route, e.ErrorCode, e.ErrorMessage, e.Stats.Bottleneck}
-	return (!s.Failed || e.ErrorCode != "") && s.overlaps(e.Admitted, e.Ended) && slices.ContainsFunc(fields, hasText) &&
+	if e.ErrorCode == client.ErrContextExceeded.Code {
+		fields = append(fields, dialect.CodeContextExceeded) // which is what HTTP clients see
+	}
+	lacks := func(word string) bool {
+		return !slices.ContainsFunc(fields, func(field string) bool { return strings.Contains(strings.ToLower(field), word) })
+	}
+	return (!s.Failed || e.ErrorCode != "") && s.overlaps(e.Admitted, e.Ended) && !slices.ContainsFunc(s.words, lacks) &&
 		(s.ID == "" || s.goesByID(Names{e.ID, e.Source.RequestID, e.TraceID}))
 }
 
@@ -90,7 +101,14 @@ func (s *selection) mayMatch(text []byte) bool {
 	if s.ID != "" && !mayHave(text, string(s.ID)) && !mayHave(text, s.runID()) {
 		return false
 	}
-	return s.Search == "" || mayHave(bytes.ToLower(text), s.Search)
+	if len(s.words) == 0 {
+		return true
+	}
+	text = bytes.ToLower(text)
+	if bytes.Contains(text, []byte(client.ErrContextExceeded.Code)) {
+		text = append(text, dialect.CodeContextExceeded...)
+	}
+	return !slices.ContainsFunc(s.words, func(word string) bool { return !mayHave(text, word) })
 }
 
 // best returns an entry that no entry of a page comes before.

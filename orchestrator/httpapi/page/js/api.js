@@ -14,8 +14,14 @@ export class Refusal extends Error {
 // The token lasts as long as the tab.
 export const token = () => sessionStorage.getItem("token") ?? "";
 
+// While the server is known to refuse the token, or the lack of one, no call is made: each would count among its refusals.
+let isLockedOut = false;
+
 /** @param {string} text */
-export const setToken = (text) => sessionStorage.setItem("token", text);
+export function setToken(text) {
+  sessionStorage.setItem("token", text);
+  isLockedOut = text === "";
+}
 
 /**
  * @param {string} path
@@ -34,8 +40,11 @@ function send(path, options) {
  * @param {RequestInit} options
  */
 export async function call(path, options) {
+  if (isLockedOut) throw new Refusal(401, { code: "invalid_token", message: "give the server's token at the top of the page" });
+  const sentToken = token();
   const response = await send(path, options);
   if (response.ok) return response;
+  isLockedOut ||= response.status === 401 && sentToken === token();
   const body = await response.json().catch(() => null); // a proxy's error is not JSON
   throw new Refusal(response.status, body?.error);
 }
@@ -44,7 +53,14 @@ export async function call(path, options) {
 export const get = async (path) => (await call(path, { signal: AbortSignal.timeout(TIMEOUT_MS) })).json();
 
 /** @returns {Promise<import("./types.js").Health>} whatever the status, since a server in trouble says why with a 503 */
-export const getHealth = async () => (await send("health", { signal: AbortSignal.timeout(TIMEOUT_MS) })).json();
+export async function getHealth() {
+  const health = await (await send("health", { signal: AbortSignal.timeout(TIMEOUT_MS) })).json();
+  if (health.needs_token && !token()) isLockedOut = true;
+  return health;
+}
+
+/** @param {string} text */
+export const byteLength = (text) => new TextEncoder().encode(text).length;
 
 /** @param {unknown} error of a call */
 export const reasonOf = (error) => error instanceof Refusal ? error.message : "no answer from the server";

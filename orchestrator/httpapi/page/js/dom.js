@@ -33,8 +33,14 @@ export function styled(node, styles) {
   return node;
 }
 
+/**
+ * Lets a line end after each slash and underscore of a name. Browsers allow that only after a dash, and would cut a word instead.
+ * @param {string} [text]
+ */
+export const breakable = (text = "") => text.split(/(?<=\w[/_])/).flatMap((part, i) => i ? [element("wbr", ""), part] : part);
+
 /** @param {string} text @param {boolean} [isBad] */
-export const note = (text, isBad) => element("p", isBad ? "quiet bad" : "quiet", text);
+export const note = (text, isBad) => element("p", isBad ? "quiet bad" : "quiet", breakable(text));
 
 /** @param {number} share from 0 to 1 */
 export const meter = (share) => element("div", "meter", styled(element("div", ""), { width: `${100 * share}%` }));

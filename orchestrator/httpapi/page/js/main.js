@@ -1,7 +1,7 @@
 // Polls the server, and hands what it says to each part of the page.
 
 /** @import { Model, Summary } from "./types.js" */
-import { Refusal, get, getHealth, reasonOf, token } from "./api.js";
+import { Refusal, get, getHealth, reasonOf } from "./api.js";
 import { offerModels, startChat } from "./chat/chat.js";
 import { stageNumber } from "./colours.js";
 import { startCopying } from "./copy.js";
@@ -36,7 +36,6 @@ async function listModels(summary) {
 
 async function read() {
   const health = await getHealth();
-  if (health.needs_token && !token()) throw new Refusal(401); // a real one would show among the server's refusals
   const summary = /** @type {Summary} */ (await get("v1/stats"));
   rates.add(performance.now(), summary);
   return { summary, health, models: await listModels(summary) };
@@ -49,12 +48,11 @@ function draw({ summary, health, models }) {
   byId("main").hidden = false;
   for (const { stage } of summary.stages) stageNumber(stage);
   offerModels(models);
-  drawFirstRequest(summary, models);
   drawModels(summary, models);
   drawFigures(summary, rates);
   drawPipeline(summary, rates);
   for (const drawPart of [drawParts, drawAdvice, drawRefusals, drawExperts]) drawPart(summary);
-  refreshRequests(summary);
+  refreshRequests(summary).then(() => drawFirstRequest(summary, models));
 }
 
 /** @param {unknown} error */

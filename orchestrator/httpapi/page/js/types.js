@@ -62,7 +62,7 @@
  * @property {number} output_tokens
  * @property {number} running
  * @property {number} waiting
- * @property {Record<string, number>} failed
+ * @property {Record<string, number>} failed_admitted
  * @property {{route: string, code: string, status?: number, count: number}[] | null} [refused]
  * @property {Latency} [latency]
  * @property {Latency} [ttft]

@@ -62,6 +62,17 @@ test("what models write is read as it is meant", () => {
   }
 });
 
+test("LaTeX stays as it was typed", () => {
+  for (const source of [
+    String.raw`\(x^2\) and \(a^* + b^*\), \[\{ _a_ \\ [b](https://x.test) \}\]`, String.raw`still \(streaming, and \] alone`,
+    "\\[\na\n- b\n===\n\\]", "$$\na \\\\\n+ b\n$$", String.raw`$$\{a\}$$ and $x^*$ or $y^*$`,
+  ]) {
+    assert.deepEqual(parse(source), [{ type: "paragraph", children: [source] }]);
+  }
+  assert.equal(outline(parse("So:\n\\[\n- a\n\\]\n- **\\(b\\)**")), "p‹So:›p‹\\[\n- a\n\\]›list‹item‹p‹strong‹\\(b\\)››››");
+  assert.equal(outline(parse("**$5** or *$6*, $a `$`")), "p‹strong‹$5› or em‹$6›, $a code‹$››");
+});
+
 test("HTML, and links of other schemes, stay text", () => {
   for (const source of [
     "<b onclick=x>a</b> &lt;", "[a](javascript:alert(1))", "[a](JaVaScRiPt:x)", "![a](data:image/png;base64,AA)", "[a](//x.test)",
@@ -74,7 +85,7 @@ test("HTML, and links of other schemes, stay text", () => {
 const PIECES = [
   "*", "**", "***", "_", "__", "~~", "`", "``", "```", "~~~", "[", "![", "]", "](", "(", ")", "<", ">", "> ", "\\", "|", "|-|", "-", "- ",
   "* ", "1. ", "23) ", "# ", "## ", "===", "---", "\n", "\n", "\n\n", "\r\n", " ", " ", "  ", "\t", '"', ' "', ".", "\u2028", "😀", "\ud800",
-  "https://", "](https://", "](mailto:", "](javascript:",
+  "https://", "](https://", "](mailto:", "](javascript:", "\\(", "\\)", "\\[", "\\]", "$", "$$",
 ];
 
 test("any text is read, and all its letters and digits come out in order", () => {
@@ -99,7 +110,7 @@ test("long runs of one construct take linear time", () => {
   const LENGTH = 400000;
   for (const unit of [
     "*", "*a ", "**a _b ", "a* ", "`", "`a``", "[", "[a](", "[a](()", "![[a]", "](a \"", "<https://", "https://.", "\\", " ", "\t", "\n",
-    ">", "> - ", "- ", "1. ", "- a\n", "-", "|", "|-\n", "a|\n", "#", "=", "```\n~~~\n", "a\n",
+    ">", "> - ", "- ", "1. ", "- a\n", "-", "|", "|-\n", "a|\n", "#", "=", "```\n~~~\n", "a\n", "\\(", "\\[\n", "\\[\n\n", "$a ", "$$\n",
   ]) {
     const tree = parse(`${unit.repeat(LENGTH / unit.length)}\nend`);
     assert.match(outline(tree.slice(-1), (_, content) => content).slice(-10), /end$/, JSON.stringify(unit));

@@ -11,7 +11,7 @@ function ratesAfter(readings) {
   readings.forEach(({ tokens = 0, running = 0, flows = {} }, second) => {
     const workers = Object.entries(flows).map(([replica, n]) =>
       ({ stage: "decode", replica, running, ...n && { flow: { tokens_in: 0, tokens_out: n, sent_bytes: 0 } } }));
-    rates.add(1000 * second, /** @type {Summary} */ ({ output_tokens: tokens, e2e_requests: 0, failed: {}, running, workers }));
+    rates.add(1000 * second, /** @type {Summary} */ ({ output_tokens: tokens, e2e_requests: 0, failed_admitted: {}, running, workers }));
   });
   return { seconds: rates.seconds, tokens: rates.of((s) => s.output_tokens), flow: rates.ofFlow("decode", "tokens_out") };
 }

@@ -7,7 +7,7 @@ import { byId, element, note, show } from "../dom.js";
 import { count, dotted, duration } from "../format.js";
 import { render } from "../markdown/render.js";
 import { speedOf } from "../requests/explanation.js";
-import { linkTo } from "../requests/link.js";
+import { linkToLedger } from "../requests/link.js";
 
 // A job that was stopped reaches the history a moment after its connection has closed.
 const LOOK_UP_PAUSES_MS = [0, 250, 750, 2000];
@@ -82,7 +82,7 @@ export class Answer {
       const id = row?.id ?? this.#id;
       const figures = row && dotted(count(row.completion_tokens, "token"), duration(row.e2e_total_ms), speedOf(row),
         row.bottleneck && `mostly ${row.bottleneck}`);
-      const link = id && Object.assign(element("a", "", "Ledger"), { href: linkTo(id) });
+      const link = id && Object.assign(element("a", "", "Ledger"), { href: linkToLedger(id) });
       show(this.#ending, [dotted(isStopped && "Stopped", this.#model, figures), " ", link]);
     };
     following(() => {

@@ -6,6 +6,9 @@ import { size, sum } from "../format.js";
 /** @typedef {{name: string, url: string}} Picture with a data: URL */
 
 const TYPES = ["image/png", "image/jpeg", "image/webp", "image/gif"];
+// How their files begin. A browser gives a file the type of its name.
+const SIGNATURE = /^(?:\x89PNG|\xff\xd8\xff|RIFF.{4}WEBP|GIF8)/s;
+const NOT_A_PICTURE = "it is not a PNG, JPEG, WebP or GIF picture";
 const MAX_PICTURES = 8;
 // In base64 they grow by a third, and a request may have 32 MiB.
 const MAX_BYTES = 20 << 20;
@@ -28,18 +31,26 @@ export async function pictures() {
   return (await Promise.allSettled(attached.values())).flatMap((read) => read.status === "fulfilled" ? [read.value] : []);
 }
 
-/** @param {File} file @returns {Promise<Picture>} */
-const readPicture = (file) => new Promise((resolve, reject) => {
+/** @param {File} file @returns {Promise<string>} */
+const dataURL = (file) => new Promise((resolve, reject) => {
   const reader = new FileReader();
-  reader.onload = () => resolve({ name: file.name, url: String(reader.result) });
+  reader.onload = () => resolve(String(reader.result));
   reader.onerror = () => reject(reader.error);
   reader.readAsDataURL(file);
 });
 
+/** @param {File} file @returns {Promise<Picture>} */
+async function readPicture(file) {
+  const start = new Uint8Array(await file.slice(0, 12).arrayBuffer());
+  if (!SIGNATURE.test(String.fromCharCode(...start))) throw new TypeError(NOT_A_PICTURE);
+  (await createImageBitmap(file)).close(); // which fails for a damaged one
+  return { name: file.name, url: await dataURL(file) };
+}
+
 /** @param {File} file */
 function objection(file) {
   if (byId("attach").hidden) return "this model does not take pictures";
-  if (!TYPES.includes(file.type)) return "it is not a PNG, JPEG, WebP or GIF picture";
+  if (!TYPES.includes(file.type)) return NOT_A_PICTURE;
   if (attached.size === MAX_PICTURES) return `a message takes ${MAX_PICTURES} pictures at most`;
   const bytes = sum([file, ...attached.keys()].map((other) => other.size));
   return bytes > MAX_BYTES ? `a message takes ${size(MAX_BYTES)} of pictures at most` : undefined;
@@ -62,9 +73,9 @@ function attach(file) {
   byId("attached").append(button);
   const read = readPicture(file);
   attached.set(file, read);
-  read.then((picture) => button.append(thumbnail(picture)), () => {
+  read.then((picture) => button.append(thumbnail(picture)), (error) => {
     remove();
-    complain("it cannot be read");
+    complain(error instanceof TypeError ? error.message : "it cannot be read");
   });
 }
 

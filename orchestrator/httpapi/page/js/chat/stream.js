@@ -2,7 +2,8 @@
 
 import { Refusal, call } from "../api.js";
 
-/** @typedef {{role: string, content: string | object[], reasoning_content?: string}} Message */
+/** @typedef {{type: string, text?: string, image_url?: {url: string}}} Part */
+/** @typedef {{role: string, content: string | Part[], reasoning_content?: string}} Message */
 /**
  * @typedef {object} Chunk
  * @property {string} id

@@ -1,7 +1,7 @@
 // Reads the Markdown that chat models write into a tree. It takes linear time, and any text is valid. HTML is text like any other.
 
 /** @import { Inline } from "./inline.js" */
-import { parseInline } from "./inline.js";
+import { FORMULA_ENDS, parseInline } from "./inline.js";
 
 /**
  * @typedef {{type: "paragraph", children: Inline[]}
@@ -60,6 +60,24 @@ function readFence(lines, at) {
   return [{ type: "fence", language: fence.language, text }, end + 1];
 }
 
+/**
+ * The marker that ends the formula that a line begins and leaves open.
+ * @param {string} line
+ */
+function formulaEndOf(line) {
+  const text = line.trimStart();
+  const end = FORMULA_ENDS.get(text.slice(0, 2));
+  return end && !text.includes(end, 2) ? end : undefined;
+}
+
+/** @type {BlockReader} A formula's lines are no list or heading, even if they begin with a sign. A blank line ends it too. */
+function readFormula(lines, at) {
+  const marker = formulaEndOf(lines[at]);
+  if (!marker) return undefined;
+  const end = skip(lines, at + 1, (line) => !isBlank(line) && !line.includes(marker)) + 1;
+  return [{ type: "paragraph", children: parseInline(lines.slice(at, end).join("\n").trim()) }, end];
+}
+
 /** @type {BlockReader} */
 function readHeading(lines, at) {
   const match = HEADING.exec(lines[at]);
@@ -113,12 +131,12 @@ function readTable(lines, at) {
 function readParagraph(lines, at) {
   const isUnderline = (/** @type {string} */ line) => /^={3,}$/.test(line.trim());
   const end = skip(lines, at + 1, (line, i) => !(isBlank(line) || isRule(line) || isUnderline(line) || fenceOf(line) ||
-    [HEADING, QUOTE, ITEM].some((start) => start.test(line)) || beginsTable(lines, i)));
+    formulaEndOf(line) || [HEADING, QUOTE, ITEM].some((start) => start.test(line)) || beginsTable(lines, i)));
   const children = parseInline(lines.slice(at, end).join("\n").trim());
   return isUnderline(lines[end] ?? "") ? [{ type: "heading", level: 1, children }, end + 1] : [{ type: "paragraph", children }, end];
 }
 
-const READERS = [readFence, readHeading, readRule, readQuote, readList, readTable, readParagraph];
+const READERS = [readFence, readFormula, readHeading, readRule, readQuote, readList, readTable, readParagraph];
 
 /** @param {string[]} lines @param {number} depth */
 function readBlocks(lines, depth) {

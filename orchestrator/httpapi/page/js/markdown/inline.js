@@ -11,8 +11,11 @@
 // It bounds the tree's depth, and how often a node is moved.
 const MAX_OPEN = 16;
 
-const TOKEN = /\\[!-/:-@[-`{-~]|`+|\*+|_+|~+|!?\[|\]|<https?:\/\/[^\s<>]+>|\bhttps?:\/\/[^\s<>[\]`*"]+/g;
+const TOKEN = /\\[!-/:-@[-`{-~]|\$\$?|`+|\*+|_+|~+|!?\[|\]|<https?:\/\/[^\s<>]+>|\bhttps?:\/\/[^\s<>[\]`*"]+/g;
 const DESTINATION = /\(((?:[^\s()]|\([^\s()]{0,200}\)){1,2000})(?: "([^"\n]{0,200})")?\)/y;
+// LaTeX stays as it was typed. Between single dollars it is short, and has no space at either end, unlike the text between two prices.
+export const FORMULA_ENDS = new Map([["\\(", "\\)"], ["\\[", "\\]"], ["$$", "$$"]]);
+const SHORT_FORMULA = /\$(?![\s$])(?:(?!\*\*)[^$`\n]){1,200}(?<!\s)\$(?!\d)/y;
 const SAFE_URL = /^(?:https?:\/\/|mailto:)/i;
 
 const isSpace = (/** @type {string} */ character) => /^\s?$/.test(character);
@@ -50,6 +53,8 @@ class Reader {
   #at = 0;
   #text;
   #closingBackticks;
+  /** @type {Set<string>} The ends of formulas that the rest of the text lacks. */
+  #absentEnds = new Set();
 
   /** @param {string} text */
   constructor(text) {
@@ -71,7 +76,8 @@ class Reader {
   /** @param {string} token @param {number} start */
   #take(token, start) {
     switch (token[0]) {
-      case "\\": return this.#add(token[1]);
+      case "\\": return "()[]".includes(token[1]) ? this.#formula(token, start) : this.#add(token[1]);
+      case "$": return this.#formula(token, start);
       case "`": return this.#code(token, start);
       case "[": case "!": return this.#begin(token);
       case "]": return this.#endLink();
@@ -120,6 +126,19 @@ class Reader {
     const text = this.#text.slice(this.#at, end);
     this.#at = end + run.length;
     this.#add({ type: "code", text: text.length > 2 && text.startsWith(" ") && text.endsWith(" ") ? text.slice(1, -1) : text });
+  }
+
+  /** @param {string} marker @param {number} start */
+  #formula(marker, start) {
+    const end = FORMULA_ENDS.get(marker);
+    if (end && !this.#absentEnds.has(end)) {
+      const at = this.#text.indexOf(end, this.#at);
+      if (at < 0) this.#absentEnds.add(end);
+      else this.#at = at + end.length;
+    }
+    SHORT_FORMULA.lastIndex = start;
+    if (SHORT_FORMULA.test(this.#text)) this.#at = SHORT_FORMULA.lastIndex;
+    this.#add(this.#text.slice(start, this.#at));
   }
 
   // A picture becomes a link to it, since loading it would tell its host what the model wrote.

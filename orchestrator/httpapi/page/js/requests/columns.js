@@ -2,7 +2,7 @@
 
 /** @import { Row } from "../types.js" */
 /** @import { Child } from "../dom.js" */
-import { element, note, styled } from "../dom.js";
+import { breakable, element, note, styled } from "../dom.js";
 import { duration, number, timeOfDay } from "../format.js";
 import { ledgerBar } from "./ledger.js";
 
@@ -29,7 +29,7 @@ export const COLUMNS = [
       row.error && note([row.error, row.error_message].filter(Boolean).join(": "), true),
     ],
   },
-  { name: "model", title: "Model", isText: true, key: (row) => row.model, cell: (row) => [row.model] },
+  { name: "model", title: "Model", isText: true, key: (row) => row.model, cell: (row) => [element("div", "", breakable(row.model))] },
   { name: "in", title: "In", key: (row) => tokens(row)?.prompt_tokens, cell: (row) => [number(tokens(row)?.prompt_tokens)] },
   { name: "out", title: "Out", key: (row) => tokens(row)?.completion_tokens, cell: (row) => [number(tokens(row)?.completion_tokens)] },
   { name: "ttft", title: "First token", key: (row) => row.ttft_ms || undefined, cell: (row) => [duration(row.ttft_ms || undefined)] },

@@ -4,11 +4,11 @@
 /** @import { Child } from "../dom.js" */
 import { adviceItem } from "../advice.js";
 import { copyable } from "../copy.js";
-import { element } from "../dom.js";
+import { breakable, element } from "../dom.js";
 import { dotted, number, percent, size, timeOfDay } from "../format.js";
 import { ledgerTable } from "./ledger.js";
 import { linkTo } from "./link.js";
-import { timeline } from "./timeline.js";
+import { timeline, timelineNote } from "./timeline.js";
 
 /** @param {Explanation} job @returns {Row} */
 export function rowOf(job) {
@@ -33,11 +33,12 @@ function facts(job) {
   const all = [
     ["Began", timeOfDay(new Date(job.admitted))],
     ["Outcome", job.error ?? job.finish_reason],
-    ["Model", job.model],
+    ["Model", job.model && element("span", "", breakable(job.model))],
     ["Route", job.source?.route],
     ["Speed", speedOf(rowOf(job))],
     ["From the prefix cache", e2e.cached_tokens ? `${number(e2e.cached_tokens)} of ${number(job.prompt_tokens)} tokens` : undefined],
-    ["Experts", experts && dotted(lookUps > 0 && `${percent(experts.hits / lookUps)} hits`, `${size(experts.bytes_read)} read`)],
+    ["Experts", experts &&
+      dotted(lookUps > 0 && `${percent(experts.hits / lookUps)} hits in decode`, `${size(experts.bytes_read)} read in all`)],
     ["Id", copyable(job.id)],
     ["X-Request-Id", requestID && copyable(requestID)],
     ["Trace", job.trace_id && copyable(job.trace_id)],
@@ -46,15 +47,15 @@ function facts(job) {
   return element("dl", "facts", all.map(([name, value]) => value && element("div", "", element("dt", "", name), element("dd", "", value))));
 }
 
-/** @param {string} title @param {Node} content */
-const section = (title, content) => element("section", "", element("h3", "", title), content);
+/** @param {string} title @param {...Node} content */
+const section = (title, ...content) => element("section", "", element("h3", "", title), content);
 
 /** @param {Explanation} job */
 export function explanation(job) {
   const advice = job.advice?.map(adviceItem) ?? element("li", "quiet", "There is no advice for this request.");
   return element("article", "explanation",
     facts(job),
-    section("Timeline", timeline(job)),
+    section("Timeline", timeline(job), timelineNote(job)),
     section("Ledger", ledgerTable(job.stats.ledger_ms ?? {})),
     section("Advice", element("ul", "advice", advice)));
 }

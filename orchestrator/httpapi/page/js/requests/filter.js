@@ -1,9 +1,11 @@
 // Turns the controls above the list into a query of the history.
 
+import { byteLength } from "../api.js";
 import { byId, field } from "../dom.js";
 
 export const MAX_ROWS = 200;
 
+const MAX_SEARCH_BYTES = 256;
 const MINUTE_MS = 60e3;
 
 /** @returns {string} recent, slowest or failed */
@@ -15,6 +17,15 @@ function timeRange() {
   if (range !== "between") return range ? { since: Date.now() - Number(range) * MINUTE_MS } : {};
   const [since, until] = ["since", "until"].map((id) => new Date(field(id).value).getTime());
   return { since, until: until + MINUTE_MS }; // the last minute counts whole
+}
+
+/** Says what is wrong with a query that the server would refuse, and count. */
+export function objection() {
+  if (byteLength(field("search").value.trim()) > MAX_SEARCH_BYTES) return `A search may have ${MAX_SEARCH_BYTES} bytes.`;
+  if (field("range").value !== "between") return "";
+  const [since, until] = [field("since"), field("until")];
+  if ([since, until].some(({ validity }) => validity.rangeUnderflow || validity.rangeOverflow)) return "Give a year from 2000 to 2999.";
+  return until.valueAsNumber < since.valueAsNumber ? "To is before From." : "";
 }
 
 export function query() {

@@ -1,13 +1,13 @@
 // Keeps the list of requests in step with the history, the filter and the page's address.
 
 /** @import { Row, Summary } from "../types.js" */
-import { Refusal, get, reasonOf } from "../api.js";
+import { get, reasonOf } from "../api.js";
 import { byId, say } from "../dom.js";
 import { number } from "../format.js";
 import { sorted } from "./columns.js";
 import { rowOf } from "./explanation.js";
-import { MAX_ROWS, isNarrowed, query, startFilter, view } from "./filter.js";
-import { linkedID } from "./link.js";
+import { MAX_ROWS, isNarrowed, objection, query, startFilter, view } from "./filter.js";
+import { isLinkable, leadsToLedger, linkedID } from "./link.js";
 import * as table from "./table.js";
 
 const FIRST_ROWS = 10;
@@ -24,6 +24,9 @@ let order = { name: "ended", isRising: false };
 let lastLoad = { atMS: -Infinity, mayRepeat: true, newest: "" };
 let hasFollowedLink = false;
 
+// It is false until the whole history has been read.
+export let isHistoryEmpty = false;
+
 const firstRows = () => sorted(rows, order).slice(0, wanted);
 
 /** @param {Row} [linked] a row to show even if the list lacks it */
@@ -33,7 +36,7 @@ function draw(linked) {
   table.drawRows(isExtra ? [linked, ...drawn] : drawn);
   table.markOrder(order);
   const all = rows.length < MAX_ROWS ? number(rows.length) : `the ${MAX_ROWS} ${view() === "slowest" ? "slowest" : "newest"}`;
-  const none = isNarrowed() ? "No request matches." : "No request has ended yet.";
+  const none = isNarrowed() ? "No request matches. One that was refused, or is still running, has no row." : "No request has ended yet.";
   say("count", rows.length ? `${drawn.length} of ${all}` : none);
   byId("more").hidden = drawn.length === rows.length;
   byId("newer").hidden = true;
@@ -48,13 +51,14 @@ function drawUnlessInUse() {
 async function load(then) {
   const own = { ...lastLoad, atMS: performance.now(), mayRepeat: false };
   lastLoad = own;
-  const { requests, warnings = [], error } = await get(`v1/requests?${query()}`).catch((thrown) => ({ error: thrown }));
+  const { requests, warnings = [], error } = objection() ? { requests: [], warnings: [objection()], error: undefined } :
+    await get(`v1/requests?${query()}`).catch((thrown) => ({ error: thrown }));
   if (own !== lastLoad) return;
-  const isBadFilter = error instanceof Refusal && error.status === 400;
-  own.mayRepeat = !isBadFilter;
+  own.mayRepeat = true;
   say("history-error", error ? `Cannot read the history: ${reasonOf(error)}.` : warnings.join(" "));
-  if (error && !isBadFilter) return;
+  if (error) return;
   rows = requests ?? [];
+  if (rows.length > 0 || !isNarrowed()) isHistoryEmpty = rows.length === 0;
   then();
 }
 
@@ -65,16 +69,19 @@ async function followLink() {
     table.close();
     return;
   }
-  const found = await table.explain(id).catch((error) => {
-    say("link-error", table.whyUnexplained(id, error));
+  const complain = (/** @type {string} */ text) => {
+    say("link-error", text);
     byId("history").scrollIntoView();
-  });
+  };
+  const found = isLinkable(id) ? await table.explain(id).catch((error) => complain(table.whyUnexplained(id, error))) :
+    complain(`Cannot show the request ${id}: a link cannot have this id.`);
   if (!found || id !== linkedID()) return;
   const row = rowOf(found.jobs[0]);
   table.close();
   draw(row);
   await table.open(row, found);
   table.reveal(row);
+  if (leadsToLedger()) byId("requests").querySelector(".entries")?.scrollIntoView({ block: "nearest" });
 }
 
 /** @param {Summary} summary */

@@ -3,7 +3,7 @@
 /** @import { Latency, Summary } from "../types.js" */
 /** @import { Rates } from "./rates.js" */
 import { adviceItem } from "../advice.js";
-import { byId, element, show } from "../dom.js";
+import { breakable, byId, element, show } from "../dom.js";
 import { dotted, duration, number, percent, size, sum } from "../format.js";
 
 /** @param {string} name @param {string} value @param {string} detail */
@@ -24,7 +24,7 @@ const hitRate = (name, hits, misses, detail) => hits + misses > 0 && figure(name
 export function drawFigures(summary, rates) {
   const { experts, backlog } = summary;
   const gpu = experts?.gpu;
-  const failures = Object.entries(summary.failed).sort(([, a], [, b]) => b - a);
+  const failures = Object.entries(summary.failed_admitted).sort(([, a], [, b]) => b - a);
   const refused = sum((summary.refused ?? []).map((refusal) => refusal.count));
   const finishSeconds = backlog?.estimated_finish_s;
   show(byId("figures"), [
@@ -35,7 +35,7 @@ export function drawFigures(summary, rates) {
       dotted(rates.seconds && `last ${Math.round(rates.seconds)} s`, `${number(summary.output_tokens)} in all`)),
     latency("Latency, median", summary.latency),
     latency("First token, median", summary.ttft),
-    experts && hitRate("Expert hits", experts.hits, experts.misses, `${size(experts.bytes_read)} read`),
+    experts && hitRate("Expert hits in decode", experts.hits, experts.misses, `${size(experts.bytes_read)} read in all`),
     gpu && hitRate("Hits in VRAM", gpu.vram_hits, gpu.vram_misses, `${size(gpu.bytes_copied)} copied in ${duration(gpu.copy_ms)}`),
     gpu && gpu.vram_misses > 0 &&
       figure("Misses on the CPU", percent(gpu.misses_on_cpu / gpu.vram_misses), `${number(gpu.misses_copied)} copied to VRAM`),
@@ -50,11 +50,12 @@ export function drawRefusals(summary) {
   const refusals = summary.refused ?? [];
   byId("refused").hidden = refusals.length === 0;
   show(byId("refusals"), refusals.map(({ route, code, status, count }) => element("tr", "",
-    element("td", "", route), element("td", "", status ? `${status} ${code}` : code), element("td", "number", number(count)))));
+    element("td", "", breakable(route)), element("td", "", breakable(status ? `${status} ${code}` : code)),
+    element("td", "number", number(count)))));
 }
 
 /** @param {Summary} summary */
 export function drawAdvice({ advice, recent }) {
-  const none = recent.length ? "There is nothing to change." : "Advice comes with the first result.";
+  const none = recent.length ? "There is nothing to change." : "Advice comes with the next result.";
   show(byId("advice"), advice?.length ? advice.map(adviceItem) : [element("li", "quiet", none)]);
 }

@@ -1,9 +1,10 @@
-// What a server that has had no job shows: its address, and a command to paste.
+// What a server shows until it has had a job, in this run or an earlier one: its address, and a command to paste.
 
 /** @import { Model, Summary } from "../types.js" */
 import { token } from "../api.js";
 import { copyable, copyableBlock } from "../copy.js";
 import { byId, element, note, show } from "../dom.js";
+import { isHistoryEmpty } from "../requests/list.js";
 import { endedJobs } from "./rates.js";
 
 const EXAMPLES = [
@@ -35,7 +36,7 @@ function firstCommand(baseURL, { workers }, models) {
 
 /** @param {Summary} summary @param {Model[]} models */
 export function drawFirstRequest(summary, models) {
-  byId("start").hidden = endedJobs(summary) > 0;
+  byId("start").hidden = endedJobs(summary) > 0 || !isHistoryEmpty;
   const baseURL = new URL("v1", location.href).href;
   show(byId("first"), [
     element("p", "", "Base URL ", copyable(baseURL), " ", element("small", "", "for OpenAI's clients. Anthropic's take it without /v1.")),

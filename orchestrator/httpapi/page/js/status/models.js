@@ -2,7 +2,7 @@
 
 /** @import { Model, Summary } from "../types.js" */
 import { coloured } from "../colours.js";
-import { byId, element, note, say, show } from "../dom.js";
+import { breakable, byId, element, note, say, show } from "../dom.js";
 import { dotted, duration, number, size } from "../format.js";
 
 /** @param {Summary} summary @param {string} name */
@@ -10,7 +10,7 @@ function modelBox(summary, name) {
   const sums = summary.models?.find((m) => m.model === name) ?? { requests: 0, failed: 0, completion_tokens: 0, e2e_total_ms: 0 };
   const shares = summary.workers.flatMap((w) => w.model === name && w.engine?.share || []);
   return element("div", "stage",
-    element("h3", "", name),
+    element("h3", "", breakable(name)),
     element("p", "value", number(sums.requests), element("small", "", " succeeded")),
     note(`${number(sums.failed)} failed · ${number(sums.completion_tokens)} tokens out`),
     sums.requests > 0 && note(`${duration(sums.e2e_total_ms / sums.requests)} each`),

@@ -6,7 +6,7 @@ import { sum } from "../format.js";
 const WINDOW_MS = 10400; // ten polls, which are a little over a second apart
 
 /** @param {Summary} summary */
-export const endedJobs = (summary) => summary.e2e_requests + sum(Object.values(summary.failed));
+export const endedJobs = (summary) => summary.e2e_requests + sum(Object.values(summary.failed_admitted));
 
 /**
  * The window is the last 10 seconds, less the idle time at its start. So the first request's rate is not thinned out by the time
