@@ -24,10 +24,12 @@ type HistoryQuery struct {
 	Order string `json:"order,omitempty"`
 	// Failed leaves out the jobs that succeeded.
 	Failed bool `json:"failed,omitempty"`
-	// Since and Until select the jobs that waited or ran at some time between them.
+	// Since and Until select the jobs that ran or waited, also in the durable queue, at some time between them.
 	Since time.Time `json:"since,omitzero"`
 	Until time.Time `json:"until,omitzero"`
-	// Each word of Search must be found, in any case, in a job's ids, model, route, error, message and bottleneck.
+	// Batch selects the jobs of the batch with this name.
+	Batch string `json:"batch,omitempty"`
+	// Each word of Search must be found, in any case, in a job's ids, batch, model, route, error, message and bottleneck.
 	Search string `json:"search,omitempty"`
 	Limit  int    `json:"limit,omitempty"`
 }
@@ -41,6 +43,8 @@ func (q HistoryQuery) Validate() error {
 		return fmt.Errorf("limit must be 1 to %d (found %d)", MaxHistoryRows, q.Limit)
 	case len(q.Search) > maxSearchBytes:
 		return fmt.Errorf("search may have %d bytes (found %d)", maxSearchBytes, len(q.Search))
+	case len(q.Batch) > maxSearchBytes:
+		return fmt.Errorf("no batch has a name of %d bytes", len(q.Batch))
 	case !q.Until.IsZero() && q.Until.Before(q.Since):
 		return errors.New("until is before since")
 	}
@@ -50,6 +54,8 @@ func (q HistoryQuery) Validate() error {
 // History answers a [HistoryQuery].
 type History struct {
 	Requests []HistoryRow `json:"requests"`
+	// Refused is that of the [Summary], whatever the query. A refused request is no job, and its time is only in the log.
+	Refused []Refusal `json:"refused,omitempty"`
 	// Warnings say why jobs may be missing.
 	Warnings []string `json:"warnings,omitempty"`
 }
@@ -57,15 +63,18 @@ type History struct {
 // HistoryRow is the short form of an [Explanation].
 type HistoryRow struct {
 	RecentRequest
-	ErrorMessage string  `json:"error_message,omitempty"`
-	RequestID    string  `json:"request_id,omitempty"`
-	TTFTMS       float64 `json:"ttft_ms,omitempty"`
+	Label
+	ErrorMessage         string  `json:"error_message,omitempty"`
+	RequestID            string  `json:"request_id,omitempty"`
+	IsRequestIDGenerated bool    `json:"request_id_generated,omitempty"`
+	BacklogMS            float64 `json:"backlog_ms,omitempty"`
+	TTFTMS               float64 `json:"ttft_ms,omitempty"`
 }
 
 // Explanations are the jobs in the history that go by one id, the last to end first.
 type Explanations struct {
 	Jobs []Explanation `json:"jobs"`
-	// Warnings say why jobs may be missing.
+	// Warnings say why jobs may be missing, and which of their workers have changed since.
 	Warnings []string `json:"warnings,omitempty"`
 }
 
@@ -86,6 +95,7 @@ func (e *Explanation) Row() HistoryRow {
 			ID: e.ID, Model: e.Model, Ended: e.Ended, ErrorCode: e.ErrorCode, TotalMS: s.E2E.TotalMS,
 			PromptTokens: e.PromptTokens, CompletionTokens: e.CompletionTokens, Ledger: s.Ledger, Bottleneck: s.Bottleneck,
 		},
-		ErrorMessage: e.ErrorMessage, RequestID: e.Source.RequestID, TTFTMS: s.E2E.TTFTMS,
+		Label: e.Label, ErrorMessage: e.ErrorMessage, RequestID: e.Source.RequestID, IsRequestIDGenerated: e.Source.IsRequestIDGenerated,
+		BacklogMS: s.E2E.BacklogMS, TTFTMS: s.E2E.TTFTMS,
 	}
 }

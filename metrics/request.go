@@ -17,6 +17,7 @@ const maxParts = 64
 type Request struct {
 	ID    string `json:"id"`
 	Model string `json:"model,omitempty"`
+	Label
 	// Admitted is the moment from which the times in Stats count.
 	Admitted time.Time `json:"admitted,omitzero"`
 	Source   Source    `json:"source,omitzero"`
@@ -41,6 +42,21 @@ type Request struct {
 	MissWaitMS float64 `json:"-"`
 }
 
+// Label has the names that a caller gave to a job, as far as every submitter may know them. That is so for the jobs of the
+// durable queue, whose results are announced under those names, unless their batch is private.
+type Label struct {
+	Batch string `json:"batch,omitempty"`
+	// GivenID is set if the job's ID is a hash of it.
+	GivenID string `json:"given_id,omitempty"`
+	// BatchHash stands for a Batch that may not be shown, so that those who know the name can list its jobs.
+	BatchHash string `json:"batch_hash,omitempty"`
+}
+
+// Arrived is when the job was put in the durable queue, or else when it was admitted.
+func (r *Request) Arrived() time.Time {
+	return r.Admitted.Add(-time.Duration(r.Stats.E2E.BacklogMS * float64(time.Millisecond)))
+}
+
 // RouteQueue is the route of a job from the durable queue.
 const RouteQueue = "queue"
 
@@ -49,8 +65,10 @@ type Source struct {
 	// Route is the pattern of an HTTP route, such as "POST /v1/completions", or a NATS subject without its prefix, such as "jobs".
 	Route string `json:"route,omitempty"`
 	// RequestID is the X-Request-Id of an HTTP request, or of a NATS message that has one.
-	RequestID string       `json:"request_id,omitempty"`
-	Trace     TraceContext `json:"-"`
+	RequestID string `json:"request_id,omitempty"`
+	// IsRequestIDGenerated says that the caller sent none, so that Sluice made it.
+	IsRequestIDGenerated bool         `json:"request_id_generated,omitempty"`
+	Trace                TraceContext `json:"-"`
 }
 
 // TraceContext is a caller's W3C trace context: the values of traceparent and tracestate.

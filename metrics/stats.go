@@ -32,6 +32,8 @@ type E2E struct {
 	TransfersMS    float64 `json:"transfers_total_time_ms"`
 	TransfersBytes int64   `json:"transfers_total_bytes"`
 	Retries        int     `json:"retries,omitempty"`
+	// BacklogMS is the wait in the durable queue before admission. It is no part of TotalMS, or of the ledger.
+	BacklogMS float64 `json:"backlog_ms,omitempty"`
 }
 
 // TokensPerSecond is the speed of an answer of so many tokens, after its first. It is zero if that cannot be told.

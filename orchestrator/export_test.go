@@ -13,7 +13,7 @@ func (o *Orchestrator) ForQueue() queue.Pipeline { return forQueue{o} }
 
 // RunQueued runs a job as the durable queue does.
 func (o *Orchestrator) RunQueued(ctx context.Context, job client.Job) client.Result {
-	wait, release := o.ForQueue().Admit(job, wire.Trace{})
+	wait, release := o.ForQueue().Admit(job, time.Time{}, wire.Trace{})
 	defer release()
 	return wait(ctx)
 }

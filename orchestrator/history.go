@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/nats-io/nats.go"
 
@@ -37,7 +38,8 @@ func (o *Orchestrator) History(ctx context.Context, query metrics.HistoryQuery) 
 	for i, job := range jobs {
 		rows[i] = job.Row()
 	}
-	return metrics.History{Requests: rows, Warnings: warnings}, err
+	summary, _ := o.Summary(ctx) // the search has warned if peers are out of reach
+	return metrics.History{Requests: rows, Refused: summary.Refused, Warnings: warnings}, err
 }
 
 // Explain returns the records of the jobs that have ended and go by an id: their own, that of their HTTP answer, their
@@ -49,7 +51,7 @@ func (o *Orchestrator) Explain(ctx context.Context, batch, id string) (metrics.E
 		return metrics.Explanations{}, client.ErrInvalidJob.Withf(
 			"an id must be one line of up to %d bytes, and a batch's name one of up to %d", wire.MaxJobIDBytes, wire.MaxBatchBytes)
 	}
-	query := history.Query{ID: wire.JobID(id), Batch: batch, HistoryQuery: metrics.HistoryQuery{Limit: maxExplained + 1}}
+	query := history.Query{ID: wire.JobID(id), HistoryQuery: metrics.HistoryQuery{Batch: batch, Limit: maxExplained + 1}}
 	state := o.stateOf(ctx, query) // first, since a job that ends meanwhile is then in the history
 	jobs, warnings, err := o.history.Search(ctx, query, o.askForUnsaved)
 	switch {
@@ -58,7 +60,7 @@ func (o *Orchestrator) Explain(ctx context.Context, batch, id string) (metrics.E
 	case len(jobs) == 0 && state != "":
 		return metrics.Explanations{}, client.ErrNotEnded.Withf("the job %s, and has no record until it ends", state)
 	case len(jobs) == 0:
-		return metrics.Explanations{}, errUnknownJob(id, warnings)
+		return metrics.Explanations{}, o.errUnknownJob(ctx, batch, id, warnings)
 	case state != "":
 		warnings = append(warnings, "a job with this id "+state)
 	}
@@ -70,16 +72,8 @@ func (o *Orchestrator) Explain(ctx context.Context, batch, id string) (metrics.E
 		job.Timeline = job.Stats.Timeline()
 		found.Jobs = append(found.Jobs, *job)
 	}
+	found.Warnings = append(found.Warnings, o.metrics.WorkerChanges(found.Jobs)...)
 	return found, nil
-}
-
-func errUnknownJob(id string, warnings []string) error {
-	message := fmt.Sprintf("no job has the id %q: %s. A job in a batch needs the batch's name. "+
-		"A refused request has no record, nor has a job that was running when its server died", id, history.Keeps)
-	for _, warning := range warnings {
-		message += "; " + warning
-	}
-	return client.ErrUnknownJob.Withf("%s", message)
 }
 
 // stateOf describes a job that goes by the query's id and has not ended. It is empty if none is known.
@@ -142,20 +136,19 @@ func (f *natsFront) answerHistory(ctx context.Context, message *nats.Msg) ([]byt
 	if body := bytes.TrimSpace(message.Data); wire.ValidID(string(body)) {
 		query.ID = wire.JobID(body)
 	} else if len(body) > 0 {
-		decoder := json.NewDecoder(bytes.NewReader(body))
-		decoder.DisallowUnknownFields()
-		if err := decoder.Decode(&query); err != nil {
+		var err error
+		if query, err = history.ParseQuery(body, time.Now()); err != nil {
 			return nil, client.ErrInvalidJob.Withf(`expected a query such as {"order": "slowest"} or {"id": "…"}: %v`, err)
 		}
 	}
-	if query.ID == "" && query.Batch == "" {
+	if query.ID == "" {
 		list, err := f.History(ctx, query.HistoryQuery)
 		if err != nil {
 			return nil, err
 		}
 		return encodeFitting(&list, &list.Requests, &list.Warnings)
 	}
-	if query.HistoryQuery != (metrics.HistoryQuery{}) {
+	if query.HistoryQuery != (metrics.HistoryQuery{Batch: query.Batch}) {
 		return nil, client.ErrInvalidJob.Withf("a query with an id takes no other field than batch")
 	}
 	found, err := f.Explain(ctx, query.Batch, string(query.ID))

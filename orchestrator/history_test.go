@@ -182,14 +182,18 @@ func TestHistoryRefusesABadQueryByName(t *testing.T) {
 	r := newRig(t)
 	r.orchestrator(orchestrator.Config{})
 	for body, want := range map[string]string{
-		``:                            `{"requests":[]`,
-		`unheard-of`:                  `no job has the id \"unheard-of\"`,
-		`{"id": 7}`:                   `no job has the id \"7\"`,
-		`{"slowest": true}`:           `unknown field \"slowest\"`,
-		`{"order": "oldest"}`:         "order must be recent or slowest",
-		`{"limit": 501}`:              "limit must be 1 to 500",
-		`{"batch": "b"}`:              "an id must be",
-		`{"id": "a", "failed": true}`: "takes no other field",
+		``:                               `{"requests":[]`,
+		`unheard-of`:                     `no job has the id \"unheard-of\"`,
+		`{"id": 7}`:                      `no job has the id \"7\"`,
+		`{"slowest": true}`:              `unknown field \"slowest\"`,
+		`{"order": "oldest"}`:            "order must be recent or slowest",
+		`{"limit": 501}`:                 "limit must be 1 to 500",
+		`{"batch": "b"}`:                 `{"requests":[]`,
+		`{"since": "2h", "until": "1h"}`: `{"requests":[]`,
+		`{"since": "1h", "until": "2h"}`: "until is before since",
+		`{"since": "noon"}`:              "how long ago",
+		`{"id": "a", "batch": "\n"}`:     "an id must be",
+		`{"id": "a", "failed": true}`:    "takes no other field",
 	} {
 		reply, err := r.conn.RequestWithContext(r.ctx, "sluice.history", []byte(body))
 		if err != nil {
@@ -199,4 +203,22 @@ func TestHistoryRefusesABadQueryByName(t *testing.T) {
 			t.Errorf("%s is answered with %s, which lacks %s", body, reply.Data, want)
 		}
 	}
+}
+
+func TestExplainNoticesARestartBeforeTheOldProcessIsMissed(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	o := r.orchestrator(orchestrator.Config{Stages: streaming("only")})
+	box := stages.Config{Replica: "box"}
+	r.worker(box, stage("only", relay)) // it stays, as a killed one seems to for a while
+	r.succeeded(r.runAs(o, "", "a"))
+	hasWarning := func() bool {
+		found, err := o.Explain(r.ctx, "", "a")
+		return err == nil && strings.Contains(strings.Join(found.Warnings, ""), "the worker box has restarted")
+	}
+	if hasWarning() {
+		t.Error("a worker that runs on is said to have restarted")
+	}
+	r.worker(box, stage("only", relay))
+	r.eventually("the restart is told", hasWarning)
 }

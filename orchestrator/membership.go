@@ -151,6 +151,9 @@ func (o *Orchestrator) addWorker(announcement protocol.Announcement) *worker {
 	w := &worker{Announcement: announcement}
 	w.clock.Guess(announcement.NowNS, o.clock.Now())
 	o.workers = append(o.workers, w)
+	for _, state := range w.Stages {
+		o.metrics.RemoveWorker(state.Stage, w.Replica) // so that a restart counts as one, even if the old process is not missed yet
+	}
 	o.logJoined(w)
 	o.sendClockFrame(w)
 	return w

@@ -42,6 +42,7 @@ func (o *Orchestrator) handlePart(message []byte) {
 		}
 		p = &partWorker{PartStatus: status}
 		o.parts = append(o.parts, p)
+		o.metrics.RemoveWorker(metrics.FollowerStage, p.Replica) // as in addWorker
 		o.logRoutine("a part of a split model joined", p.attributes()...)
 	}
 	changed := isNew || p.State != status.State

@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"slices"
+	"time"
 
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
@@ -92,9 +93,9 @@ func (o forQueue) ShareNames(stored []string) (all []string) {
 	return append(o.catalog.suiting(""), o.config.ModelNames...)
 }
 
-func (o forQueue) Admit(job client.Job, trace wire.Trace) (run func(context.Context) client.Result, release func()) {
+func (o forQueue) Admit(job client.Job, queuedAt time.Time, trace wire.Trace) (run func(context.Context) client.Result, release func()) {
 	r := newRequest(intake.Caller{Credential: intake.Credential("queue", ""), Claim: o.allowance.Claim()}, false)
-	r.origin.Queued = true
+	r.origin.Queued, r.queuedAt = true, queuedAt
 	r.source = metrics.Source{Route: metrics.RouteQueue, Trace: metrics.TraceContext(trace)}
 	release = func() {
 		r.claim.Release()

@@ -149,14 +149,14 @@ type faulty struct {
 	rig *queueRig
 }
 
-func (p faulty) Admit(job client.Job, trace wire.Trace) (wait func(context.Context) client.Result, release func()) {
+func (p faulty) Admit(job client.Job, queuedAt time.Time, trace wire.Trace) (wait func(context.Context) client.Result, release func()) {
 	if job.Prompt.Text == "panic" {
 		panic("a bug")
 	}
 	if job.Prompt.Text == "fail once" && p.rig.countRun(job.ID) == 1 {
 		return func(context.Context) client.Result { return protocol.Failure(job.ID, client.ErrContextExceeded) }, func() {}
 	}
-	return p.Pipeline.Admit(job, trace)
+	return p.Pipeline.Admit(job, queuedAt, trace)
 }
 
 func (p faulty) Encode(ctx context.Context, result client.Result) ([]byte, error) {

@@ -52,11 +52,26 @@ func (o *Orchestrator) readReports(a *attempt, encoded []json.RawMessage) []path
 func (j *job) newRecord() metrics.Request {
 	t := &j.timeline
 	e2e := metrics.E2E{TTFTMS: t.sinceAdmissionMS(t.firstOutputNS), Retries: t.retries}
+	if queuedAt := j.request.queuedAt; !queuedAt.IsZero() {
+		e2e.BacklogMS = metrics.Milliseconds(max(0, j.admitted.Sub(queuedAt))) // JetStream's clock may be ahead
+	}
 	stats := metrics.Stats{E2E: e2e, Stages: []metrics.Stage{}, Edges: []metrics.Edge{}}
 	return metrics.Request{
 		ID: j.ID, Admitted: j.admitted, Source: j.request.source, Holdup: j.request.holdups.longest(), ErrorStage: j.errorStage,
-		Stats: stats,
+		Label: j.label(), Stats: stats,
 	}
+}
+
+// label has only names that the durable queue announces to every submitter.
+func (j *job) label() (label metrics.Label) {
+	r := j.request
+	switch {
+	case r.origin.Queued && !wire.IsPrivateBatch(r.batch) && r.id != j.ID:
+		label.Batch, label.GivenID = r.batch, r.id
+	case r.batch != "":
+		label.BatchHash = wire.HashBytes([]byte(r.batch))
+	}
+	return label
 }
 
 // snapshot returns a running job's figures so far.

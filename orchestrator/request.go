@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"slices"
+	"time"
 
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
@@ -29,6 +30,7 @@ type request struct {
 	// id, batch and metadata go back to the caller of a single job.
 	id, batch string
 	metadata  json.RawMessage
+	queuedAt  time.Time // by JetStream's clock; zero for a direct job
 
 	jobs    []*job
 	waiting []*job // in the order of jobs

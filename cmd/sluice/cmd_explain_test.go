@@ -70,7 +70,7 @@ func TestHistoryOutlivesAKillAndARestart(t *testing.T) {
 	}
 	for path, want := range map[string]int{
 		"/v1/requests/unheard-of": http.StatusNotFound, "/v1/requests?limit=many": http.StatusBadRequest,
-		"/v1/requests?since=1h": http.StatusBadRequest, "/v1/requests?sort=slowest": http.StatusBadRequest,
+		"/v1/requests?since=noon": http.StatusBadRequest, "/v1/requests?sort=slowest": http.StatusBadRequest,
 	} {
 		if status, body := get(t, p.url("http")+path, ""); status != want {
 			t.Errorf("%s gives %d %s", path, status, body)

@@ -28,7 +28,8 @@ func statsCommand(a *app) *cobra.Command {
 With --slowest, --failed or --recent, list jobs from its history instead, which goes back a week.`,
 		Example: `  sluice stats
   sluice stats --slowest 20 --since 2h
-  sluice stats --failed --since 14:00 --until 14:30`,
+  sluice stats --failed --since 14:00 --until 14:30
+  sluice stats --batch reviews`,
 		Args: cobra.MaximumNArgs(1),
 		PreRunE: func(_ *cobra.Command, args []string) (err error) {
 			query, err = history.query(args)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/metrics"
 )
 
@@ -32,10 +33,13 @@ func (f *historyFlags) register(flags *pflag.FlagSet, now time.Time) {
 	moment := func(target *time.Time) pflag.Value {
 		return newValue("time", target, time.Time{}, func(text string) (time.Time, error) { return parseMoment(text, now) })
 	}
-	flags.Var(moment(&f.filter.Since), "since", "list only jobs that ran after this: 2h or 3d ago, 14:30, 2027-01-02 14:30, or RFC 3339")
+	flags.Var(moment(&f.filter.Since), "since",
+		"list only jobs that waited or ran after this: 2h or 3d ago, 14:30, 2027-01-02 14:30, or RFC 3339")
 	f.until = moment(&f.filter.Until)
-	flags.Var(f.until, "until", "list only jobs that ran before this")
-	flags.StringVar(&f.filter.Search, "search", "", "list only jobs with each word of this `text` in an id, model, route, error or bottleneck")
+	flags.Var(f.until, "until", "list only jobs that waited or ran before this")
+	flags.StringVar(&f.filter.Batch, "batch", "", "list only the jobs of the batch with this `name`")
+	flags.StringVar(&f.filter.Search, "search", "",
+		"list only jobs with each word of this `text` in an id, batch, model, route, error or bottleneck")
 }
 
 // query returns nil if no flag asks for a list. args may have the N of "--slowest N", which pflag takes only after an "=".
@@ -84,11 +88,8 @@ func parseListedJobs(text string) (int, error) {
 
 // parseMoment reads a time in now's zone, or how long before now it was. A time of day means the last time that it came.
 func parseMoment(text string, now time.Time) (time.Time, error) {
-	if ago, err := time.ParseDuration(text); err == nil && ago >= 0 {
-		return now.Add(-ago), nil
-	}
-	if days, err := strconv.ParseUint(strings.TrimSuffix(text, "d"), 10, 16); err == nil && strings.HasSuffix(text, "d") {
-		return now.AddDate(0, 0, -int(days)), nil
+	if moment, err := wire.ParseTime(text, now); err == nil {
+		return moment, nil
 	}
 	for _, layout := range []string{"15:04", time.TimeOnly} {
 		if clock, err := time.Parse(layout, text); err == nil {
@@ -99,7 +100,7 @@ func parseMoment(text string, now time.Time) (time.Time, error) {
 			return today, nil
 		}
 	}
-	for _, layout := range []string{time.RFC3339, time.DateTime, "2006-01-02 15:04", time.DateOnly} {
+	for _, layout := range []string{time.DateTime, "2006-01-02 15:04", time.DateOnly} {
 		if moment, err := time.ParseInLocation(layout, text, now.Location()); err == nil {
 			return moment, nil
 		}

@@ -21,6 +21,7 @@ type adviser struct {
 type setupSince struct {
 	memoryBytes, cacheBytes int64
 	since                   instant
+	isResized               bool // and not just heard of
 }
 
 // SetAddress tells the NATS URL and the prefix at which other processes join the pipeline, for the commands in advice.
@@ -45,11 +46,11 @@ func (v *adviser) hear(w *metrics.Worker, isNew bool, now instant) {
 		return
 	}
 	setup := w.Engine.Setup
-	if held := v.setups[w.Replica]; isNew || held.memoryBytes != setup.MemoryBytes || held.cacheBytes != setup.CacheBytes {
+	if held, isKnown := v.setups[w.Replica]; isNew || held.memoryBytes != setup.MemoryBytes || held.cacheBytes != setup.CacheBytes {
 		if v.setups == nil || len(v.setups) >= maxWorkers {
 			v.setups = map[string]setupSince{}
 		}
-		v.setups[w.Replica] = setupSince{setup.MemoryBytes, setup.CacheBytes, now}
+		v.setups[w.Replica] = setupSince{setup.MemoryBytes, setup.CacheBytes, now, isKnown && !isNew}
 	}
 	if setup.Model.Model != "" && v.pipeline.Models[w.Model] != setup.Model {
 		models := map[string]metrics.ModelFlags{} // a copy, since a summary may be reading the other

@@ -17,11 +17,14 @@ func TestClassesAreCountedApart(t *testing.T) {
 	}
 	f.exampleJob("a", "host-0", nil)
 	for _, code := range []string{"", "cancelled", "deadline", "stage_failed"} {
-		f.finish(metrics.Request{ErrorCode: code, Source: metrics.Source{Route: "queue"}}, time.Hour, metrics.Ledger{"queue": 5000})
+		job := metrics.Request{ErrorCode: code, Source: metrics.Source{Route: "queue"}}
+		job.Stats.E2E.BacklogMS = 8000
+		f.finish(job, time.Hour, metrics.Ledger{"queue": 5000})
 	}
 	f.wantSamples(t, map[string]float64{
 		"sluice_class_requests_total direct succeeded": 1, "sluice_class_requests_total direct failed": 0,
 		"sluice_class_requests_total queued succeeded": 1, "sluice_class_requests_total queued failed": 2,
+		"sluice_request_backlog_time_seconds_sum": 32, "sluice_request_backlog_time_seconds_count": 4,
 		"sluice_class_requests_total queued cancelled": 1,
 		"sluice_class_queue_time_seconds_sum direct":   0.0003, "sluice_class_queue_time_seconds_sum queued": 20,
 		"sluice_class_time_to_first_token_seconds_sum direct": 0.1902, "sluice_class_time_to_first_token_seconds_count queued": 0,

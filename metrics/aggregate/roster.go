@@ -41,8 +41,12 @@ func (a *Aggregator) SetWorker(w metrics.Worker) {
 		a.totals.addModel(metrics.ModelSummary{Name: w.Model})
 	}
 	a.hadPipeline = a.hadPipeline || w.Stage != a.encoder
-	a.roster[key] = &member{Worker: w, heard: a.now()}
-	a.adviser.hear(&w, held == nil || held.departed, a.instant(a.now()))
+	isNew, joined := held == nil || held.departed, a.now()
+	if !isNew {
+		joined = held.joined
+	}
+	a.roster[key] = &member{Worker: w, joined: joined, heard: a.now()}
+	a.adviser.hear(&w, isNew, a.instant(a.now()))
 }
 
 // RemoveWorker notes that a worker has left or died. It shows as down for five
@@ -62,8 +66,8 @@ type workerKey struct{ stage, replica string }
 
 type member struct {
 	metrics.Worker
-	heard    time.Time
-	departed bool
+	joined, heard time.Time
+	departed      bool
 }
 
 // roster holds the workers that are alive or have lately departed.

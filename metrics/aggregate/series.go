@@ -18,8 +18,8 @@ const (
 
 // series holds the histograms. The aggregator's lock guards its maps.
 type series struct {
-	latency, firstToken, interToken, queue prometheus.Histogram
-	direct, queued                         *classSeries
+	latency, firstToken, interToken, queue, backlog prometheus.Histogram
+	direct, queued                                  *classSeries
 
 	stages map[stageReplica]prometheus.Histogram
 	edges  map[route]*edgeSeries
@@ -38,7 +38,9 @@ func newSeries() *series {
 		firstToken: durationHistogram("time_to_first_token_seconds", "Admission to first output.", nil),
 		interToken: durationHistogram("inter_token_latency_seconds",
 			"Gaps between the outputs of the stage that generates tokens.", nil),
-		queue:  durationHistogram("request_queue_time_seconds", "Time that a job waited for workers with room.", nil),
+		queue: durationHistogram("request_queue_time_seconds", "Time that a job waited for workers with room.", nil),
+		backlog: newHistogram("request_backlog_time_seconds", "Time in the durable queue before admission, however the job ended.", nil,
+			prometheus.ExponentialBuckets(0.01, 2, 27)), // up to a week
 		direct: newClassSeries("direct"),
 		queued: newClassSeries("queued"),
 		stages: map[stageReplica]prometheus.Histogram{},
@@ -71,6 +73,9 @@ func (h *series) observe(r *metrics.Request, names []string, workers roster) {
 		class = h.queued
 	}
 	class.observe(r, trace)
+	if ms := r.Stats.E2E.BacklogMS; ms > 0 {
+		trace.observe(h.backlog, ms)
+	}
 	if r.ErrorCode == "" {
 		h.observeSuccess(&r.Stats, trace, names, workers)
 	}
@@ -175,7 +180,7 @@ func (h *series) forget(stage int, replica string) {
 }
 
 func (h *series) all() []prometheus.Metric {
-	all := []prometheus.Metric{h.latency, h.firstToken, h.interToken, h.queue}
+	all := []prometheus.Metric{h.latency, h.firstToken, h.interToken, h.queue, h.backlog}
 	for _, stage := range h.stages {
 		all = append(all, stage)
 	}

@@ -30,7 +30,7 @@ func Explain(found metrics.Explanations, now time.Time) string {
 		for i := range found.Jobs {
 			rows[i] = found.Jobs[i].Row()
 		}
-		writeRows(&out, fmt.Sprintf("%d jobs go by this id", len(rows)), rows, now)
+		writeRows(&out, fmt.Sprintf("%d jobs go by this id", len(rows)), metrics.HistoryQuery{}, rows, now)
 		fmt.Fprintf(&out, "The last %d follow. --json gives all.\n", maxInFull)
 		sections = append(sections, out.String())
 	}
@@ -60,8 +60,15 @@ func writeFacts(out *strings.Builder, job *metrics.Explanation, now time.Time) {
 		}
 	}
 	e2e := job.Stats.E2E
-	fact("Job", job.ID)
-	fact("Began", job.Admitted.In(now.Location()).Format("2006-01-02 15:04:05 MST"))
+	const layout = "2006-01-02 15:04:05 MST"
+	fact("Job", cmp.Or(job.GivenID, job.ID), phrase("in batch %s", job.Batch))
+	if job.GivenID != "" {
+		fact("Ran as", job.ID)
+	}
+	if e2e.BacklogMS > 0 {
+		fact("Queued", job.Arrived().In(now.Location()).Format(layout), "and waited "+span(e2e.BacklogMS)+" in the durable queue")
+	}
+	fact("Began", job.Admitted.In(now.Location()).Format(layout))
 	fact("Took", span(e2e.TotalMS), phrase("first token after %s", span(e2e.TTFTMS)))
 	fact("Model", job.Model)
 	fact("Route", job.Source.Route, phrase("X-Request-Id %s", job.Source.RequestID))

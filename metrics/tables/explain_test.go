@@ -84,3 +84,34 @@ func TestHistoryFitsThePageWhateverItsText(t *testing.T) {
 		}
 	}
 }
+
+func TestListsShowTheNamesThatUsersKnow(t *testing.T) {
+	chat, picture, row, odd := retriedJob("chat"), retriedJob("see"), retriedJob("chat"), retriedJob("chat")
+	chat.ID, chat.Source.RequestID = "a", "ticket-7"
+	picture.ID, picture.Source = "b", metrics.Source{RequestID: "req_ours", IsRequestIDGenerated: true}
+	row.ID, row.Source, row.Label, row.Stats.E2E.BacklogMS = "hash1", metrics.Source{}, metrics.Label{Batch: "night", GivenID: "job 3"}, 8000
+	odd.ID, odd.Source, odd.Label = "hash2", metrics.Source{}, metrics.Label{Batch: "$(day)", GivenID: "\u202e"}
+	list := metrics.History{
+		Requests: []metrics.HistoryRow{row.Row(), odd.Row(), chat.Row(), picture.Row()},
+		Refused:  []metrics.Refusal{{Route: "a", Code: "overloaded", Status: 429, Count: 2}, {Route: "b", Code: "overloaded", Status: 429, Count: 1}},
+	}
+	const want = `The latest jobs
+   ended  batch   id     model  outcome  backlog   total    ttft   in/out  bottleneck
+14:30:08  night   job 3  chat   ok        8.00 s  3.60 s  1.60 s  1200/40  decode
+14:30:08  $(day)  hash2  chat   ok             -  3.60 s  1.60 s  1200/40  decode
+14:30:08  -       a      chat   ok             -  3.60 s  1.60 s  1200/40  decode
+        └ X-Request-Id ticket-7
+14:30:08  -       b      see    ok             -  3.60 s  1.60 s  1200/40  decode
+Note: refused requests are in no list, since they never became jobs. The server has counted 3
+      overloaded (HTTP 429), at any time since it started. For when, look for "refused" in its log.
+For a job's timeline, ledger and advice: sluice explain --batch night "job 3"
+`
+	if got := History(metrics.HistoryQuery{}, list, inParis); got != want {
+		t.Errorf("got\n%s\nwant\n%s", got, want)
+	}
+	list.Requests = list.Requests[1:]
+	if got := History(metrics.HistoryQuery{Search: "REQ_"}, list, inParis); !strings.Contains(got, "X-Request-Id req_ours") ||
+		!strings.HasSuffix(got, "sluice explain hash2\n") {
+		t.Errorf("a search gives\n%s", got)
+	}
+}

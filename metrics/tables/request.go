@@ -18,6 +18,7 @@ func requestTables(r metrics.Request) string {
 	s := r.Stats
 	g := grid{title: "Request " + r.ID}
 	g.add("error", r.ErrorCode)
+	g.add("backlog_ms", decimal(s.E2E.BacklogMS))
 	g.add("e2e_total_ms", decimal(s.E2E.TotalMS))
 	g.add("e2e_total_tokens", count(s.E2E.TotalTokens))
 	g.add("cached_tokens", count(s.E2E.CachedTokens))

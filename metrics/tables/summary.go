@@ -13,28 +13,44 @@ import (
 
 // SummaryTables renders the sum of all jobs, the ledger, stages and edges, and the advice.
 func SummaryTables(s metrics.Summary) string {
-	return render(s, overallGrid(s), refusalGrid(s.Refused), modelGrid(s.Models), ledgerGrid(s), stageSummaryGrid(s.Stages),
-		partGrid(s.Parts), edgeGrid(s.Edges))
-}
-
-// StatusTables renders what [SummaryTables] does, and the workers.
-func StatusTables(s metrics.Summary) string {
-	return render(s, overallGrid(s), refusalGrid(s.Refused), modelGrid(s.Models), ledgerGrid(s), stageSummaryGrid(s.Stages),
-		partGrid(s.Parts), edgeGrid(s.Edges), workerGrid(s), engineGrid(s.Workers))
-}
-
-func render(s metrics.Summary, grids ...*grid) string {
 	var out strings.Builder
+	writeGrids(&out, summaryGrids(s)...)
+	writeAdvice(&out, s.Advice)
+	return out.String()
+}
+
+// StatusTables renders what [SummaryTables] does, and the workers. Its end, which is what a terminal shows, is in plain words.
+func StatusTables(s metrics.Summary) string {
+	var out strings.Builder
+	writeGrids(&out, append(summaryGrids(s), workerGrid(s), engineGrid(s.Workers))...)
+	out.WriteString("\n")
+	writeOverview(&out, s)
+	out.WriteString("\n")
+	writeAdvice(&out, s.Advice)
+	out.WriteString("To find a slow or a failed job: sluice stats --failed, or sluice stats --slowest\n")
+	return out.String()
+}
+
+func summaryGrids(s metrics.Summary) []*grid {
+	return []*grid{
+		overallGrid(s), refusalGrid(s.Refused), modelGrid(s.Models), ledgerGrid(s), stageSummaryGrid(s.Stages), partGrid(s.Parts),
+		edgeGrid(s.Edges),
+	}
+}
+
+func writeGrids(out *strings.Builder, grids ...*grid) {
 	for _, g := range grids {
-		g.render(&out)
+		g.render(out)
 		for _, note := range g.notes {
-			paragraph(&out, "Note:", note)
+			paragraph(out, "Note:", note)
 		}
 	}
-	for _, advice := range s.Advice {
-		paragraph(&out, "Advice:", advice)
+}
+
+func writeAdvice(out *strings.Builder, all []string) {
+	for _, advice := range all {
+		paragraph(out, "Advice:", advice)
 	}
-	return out.String()
 }
 
 func overallGrid(s metrics.Summary) *grid {

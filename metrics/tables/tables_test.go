@@ -97,7 +97,8 @@ func TestStatusTablesShowWorkersAndBacklog(t *testing.T) {
 		`e2e_requests +│ +1 `, `latency_p99_ms +│ +1,000.000`, `queue +│ +200.000 │ +200.000 │ 20.0%`, `rx +│ +decode │`,
 		`prefill │.* no worker`,
 		`kv_used +│ +99 B`, `backlog_pending +│ +4,000`, `backlog_estimated_finish +│ +1m30s`,
-		`Advice: The bottleneck is prefill`,
+		`┘\n\nSucceeded +1\nFailed +0\nRefused +0\nRunning +0\nWaiting +0, and the durable queue has 4,000 without a result\nLatency +1.00 s `,
+		`\n\nAdvice: The bottleneck is prefill(?s:.*)sluice stats --slowest\n$`,
 	} {
 		if !regexp.MustCompile(row).MatchString(tables) {
 			t.Errorf("no %q in\n%s", row, tables)
@@ -160,7 +161,8 @@ func TestManyStagesContinueInAnotherTable(t *testing.T) {
 
 func TestHostileTextStaysInItsCell(t *testing.T) {
 	ourLine := regexp.MustCompile(`^([┌│├└]|Request |Stages$|Edges$|Timing: |` +
-		`Overall Summary$|Ledger$|Workers$|Memory$|Parts$|Note: |Advice: | {6})`)
+		`Overall Summary$|Ledger$|Workers$|Memory$|Parts$|Note: |Advice: | {6}|$|` +
+		`(Succeeded|Failed|Refused|Running|Waiting|Latency) +\d|To find a slow)`)
 	pieces := rapid.OneOf(rapid.String(), rapid.SampledFrom([]string{
 		"\nlevel=ERROR forged", "\r", "\t", "\x1b[2J", "\x1b]0;title\a", "\u009b1A", "\u202e", "\u2028", "\xff\x9b", "漢字漢字漢字漢字",
 		"👩‍👩‍👧", strings.Repeat("w", 150),

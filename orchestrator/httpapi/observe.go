@@ -82,7 +82,7 @@ func (s *Server) observe(routes []route, next http.Handler) http.Handler {
 			o.source.Route, o.isLogged = pattern, logs
 		}
 		if o.source.RequestID == "" {
-			o.source.RequestID = newRequestID()
+			o.source.RequestID, o.source.IsRequestIDGenerated = newRequestID(), true
 		}
 		w.Header().Set(intake.RequestIDHeader, o.source.RequestID)
 		if speaksMessages(r) {

@@ -32,6 +32,7 @@ func (s staged) History(context.Context, metrics.HistoryQuery) (history metrics.
 	for _, job := range s.jobs {
 		history.Requests = append(history.Requests, job.Row())
 	}
+	history.Refused = []metrics.Refusal{{Code: "overloaded", Count: 3}}
 	return history, nil
 }
 
@@ -45,6 +46,7 @@ func failedOver() metrics.Explanation {
 		ID: markup, Model: markup, Admitted: time.Date(2020, 3, 4, 12, 0, 0, 0, time.UTC), ErrorCode: "stage_failed",
 		Advice: []string{"Use `--memory 2GiB --expert-cache 918MiB`. " + markup},
 	}
+	job.Batch, job.Source.RequestID, job.Stats.E2E.BacklogMS = markup, "ticket-7", 8000
 	job.AddStage(metrics.Stage{ID: 0, Name: "prefill", Replica: "b", StartMS: 400, GenMS: 100, TokensIn: 9, TokensOut: 1}, nil, nil)
 	job.AddStage(metrics.Stage{ID: 2, Name: markup, Replica: markup, StartMS: 600, GenMS: 400, InputWaitMS: 300}, nil, nil)
 	job.AddEdge(metrics.Edge{ToStage: 2, Transport: "nats", SizeBytes: 3 << 20, StartMS: 500, EndMS: 600})
@@ -103,7 +105,9 @@ func TestPageShowsEveryFigureAndNoMarkup(t *testing.T) {
 
 	b.AwaitTexts(".request :is(.ended, .in, .ttft, .total)", "Mar 4 17:30:01", "–", "–", "1 s")
 	b.Await(`all(".bar div").map((part) => part.style.width).join() === "25%,75%"`)
+	b.AwaitPart(".request .id", "in batch "+markup, "X-Request-Id ticket-7")
 	b.Click(".opener")
+	b.AwaitPart(".facts", "QueuedMar 4 17:29:52", "Wait in the durable queue8 s", "Batch"+markup)
 	b.AwaitTexts(".interval:not(.axis) .name", "queue ", "attempt 1 given up: worker_lost", "queue ", "attempt 2 ",
 		"prefill b · 9 in, 1 out", "prefill → "+markup+" nats · 3 MiB", markup+" "+markup+" · 300 ms waiting for input")
 	b.Await(`Math.round(100 * box(".track .idle").width / box(".track div:has(.idle)").width) === 75`)
@@ -137,6 +141,8 @@ func TestPageShowsEveryFigureAndNoMarkup(t *testing.T) {
 	}
 	b.Await(`getComputedStyle(document.body).backgroundColor === "rgb(243, 245, 248)"`)
 	b.Screenshot("narrow")
+	b.Await(`(one("[name=view][value=failed]").click(), true)`)
+	b.AwaitPart("#history-refused", "3 overloaded")
 }
 
 func TestPageOfAColdStartWithLongNames(t *testing.T) {

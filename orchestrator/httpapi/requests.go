@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/metrics"
 )
 
@@ -28,7 +29,8 @@ func (s *Server) explainRequest(w http.ResponseWriter, r *http.Request) {
 }
 
 func historyQueryOf(parameters url.Values) (query metrics.HistoryQuery, err error) {
-	const aTime = "a time such as 2027-01-02T14:30:00Z, with a + written as %2B"
+	const aTime = wire.TimeForms + ", with a + written as %2B"
+	now := time.Now()
 	for name := range parameters {
 		text, wanted := parameters.Get(name), ""
 		switch {
@@ -37,6 +39,8 @@ func historyQueryOf(parameters url.Values) (query metrics.HistoryQuery, err erro
 			query.Order = text
 		case name == "search":
 			query.Search = text
+		case name == "batch":
+			query.Batch = text
 		case name == "failed":
 			wanted = "true or false"
 			query.Failed, err = strconv.ParseBool(text)
@@ -45,12 +49,12 @@ func historyQueryOf(parameters url.Values) (query metrics.HistoryQuery, err erro
 			query.Limit, err = strconv.Atoi(text)
 		case name == "since":
 			wanted = aTime
-			query.Since, err = time.Parse(time.RFC3339, text)
+			query.Since, err = wire.ParseTime(text, now)
 		case name == "until":
 			wanted = aTime
-			query.Until, err = time.Parse(time.RFC3339, text)
+			query.Until, err = wire.ParseTime(text, now)
 		default:
-			return query, fmt.Errorf("there is no parameter %.40q: use order, failed, since, until, search and limit", name)
+			return query, fmt.Errorf("there is no parameter %.40q: use order, failed, since, until, batch, search and limit", name)
 		}
 		if err != nil {
 			return query, fmt.Errorf("%s must be %s (found %.40q)", name, wanted, text)

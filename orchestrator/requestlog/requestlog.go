@@ -60,10 +60,11 @@ func (l *Log) Job(r metrics.Request) {
 	}
 	e2e := r.Stats.E2E
 	l.write(level, present(
-		slog.String("id", r.ID), slog.String("request_id", r.Source.RequestID), slog.String("route", r.Source.Route),
+		slog.String("id", r.ID), slog.String("batch", r.Batch), slog.String("given_id", r.GivenID),
+		slog.String("request_id", r.Source.RequestID), slog.String("route", r.Source.Route),
 		slog.String("model", r.Model), slog.String("outcome", wire.Clip(cmp.Or(r.ErrorCode, r.FinishReason), maxOutcomeBytes)),
 		slog.Int("prompt_tokens", r.PromptTokens), slog.Int("cached_tokens", e2e.CachedTokens),
-		slog.Int("completion_tokens", r.CompletionTokens),
+		slog.Int("completion_tokens", r.CompletionTokens), figure("backlog_ms", e2e.BacklogMS),
 		figure("total_ms", e2e.TotalMS), figure("ttft_ms", e2e.TTFTMS), figure("tokens_per_s", e2e.TokensPerSecond(r.CompletionTokens)),
 		slog.String("bottleneck", r.Stats.Bottleneck), figure("bottleneck_ms", r.Stats.Ledger[r.Stats.Bottleneck]),
 		slog.Int("retries", e2e.Retries), slog.String("trace_id", r.TraceID),

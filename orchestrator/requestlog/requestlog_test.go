@@ -34,6 +34,7 @@ func TestLines(t *testing.T) {
 	log, text := newLog(All)
 	log.Job(exampleJob())
 	log.Job(metrics.Request{ID: "b", ErrorCode: "deadline", ErrorMessage: "secret"})
+	log.Job(metrics.Request{ID: "q", Label: metrics.Label{Batch: "night", GivenID: "row 3"}, Stats: metrics.Stats{E2E: metrics.E2E{BacklogMS: 8000}}})
 	log.Job(metrics.Request{ID: "c", ErrorCode: "cancelled"})
 	log.Job(metrics.Request{ID: "d", ErrorCode: "a\n" + strings.Repeat("b", 1000)})
 	log.Answer(metrics.Source{Route: "GET /v1/models"}, 200, time.Millisecond)
@@ -41,6 +42,7 @@ func TestLines(t *testing.T) {
 	want := `level=INFO msg=request id=a request_id=r route="POST /v1/jobs" model=m outcome=stop prompt_tokens=7 completion_tokens=11 ` +
 		`total_ms=800 ttft_ms=300 tokens_per_s=20 bottleneck=decode bottleneck_ms=500 trace_id=t
 level=WARN msg=request id=b outcome=deadline
+level=INFO msg=request id=q batch=night given_id="row 3" backlog_ms=8000
 level=INFO msg=request id=c outcome=cancelled
 level=WARN msg=request id=d outcome="a\nbbbbbbbbbbbbbbbbbbbbbbbbbbbbbb…"
 level=INFO msg=request route="GET /v1/models" status=200 total_ms=1

@@ -124,7 +124,7 @@ func batches() row {
 	gauge := func(title, unit, help, metric string) panel {
 		return panel{title: title, unit: unit, help: help, queries: []query{{"queue", "max(sluice_" + metric + ")"}}}
 	}
-	return row{"Batches and the durable queue", 3, []panel{
+	return row{"Batches and the durable queue", 4, []panel{
 		gauge("Pending jobs", "short", "", "queue_pending_jobs"),
 		gauge("Pending batches", "short", "sluice queue list has their names.", "queue_pending_batches"),
 		{title: "Queued jobs ending", unit: "reqps", stacked: true, queries: []query{
@@ -132,6 +132,8 @@ func batches() row {
 		}},
 		gauge("Time until the queue is empty", "s", "At the rate of the last five minutes.", "queue_estimated_finish_seconds"),
 		gauge("Age of the oldest job", "s", "", "queue_oldest_job_seconds"),
+		{title: "Wait before admission", unit: "s", help: "In the durable queue, of the jobs that ended. Latency does not include it.",
+			queries: percentiles("request_backlog_time_seconds")},
 		gauge("Queue in use", "percentunit", "When it is full, senders wait.", "queue_usage_ratio"),
 	}}
 }

@@ -23,6 +23,8 @@ func jobAttributes(r *metrics.Request) []attribute.KeyValue {
 		attribute.String("gen_ai.response.id", r.ID),
 		attribute.String("sluice.route", r.Source.Route),
 		attribute.String("sluice.request_id", r.Source.RequestID),
+		attribute.String("sluice.batch", r.Batch),
+		attribute.String("sluice.given_id", r.GivenID),
 		attribute.String("sluice.bottleneck", s.Bottleneck),
 		attribute.Int("sluice.retries", s.E2E.Retries),
 	}
@@ -37,6 +39,9 @@ func jobAttributes(r *metrics.Request) []attribute.KeyValue {
 	}
 	if s.E2E.TTFTMS > 0 {
 		attributes = append(attributes, attribute.Float64("gen_ai.response.time_to_first_chunk", s.E2E.TTFTMS/1000))
+	}
+	if s.E2E.BacklogMS > 0 {
+		attributes = append(attributes, attribute.Float64("sluice.backlog_ms", s.E2E.BacklogMS))
 	}
 	if e := s.Experts; e != nil {
 		attributes = append(attributes, attribute.Int64("sluice.experts.hits", e.Hits), attribute.Int64("sluice.experts.misses", e.Misses),

@@ -65,7 +65,8 @@ func retriedJob() metrics.Request {
 		ID: "job-1", Model: "tiny", Admitted: time.Unix(1_700_000_000, 0), FinishReason: "length", PromptTokens: 7, CompletionTokens: 9,
 		Source: metrics.Source{Route: "POST /v1/chat/completions", RequestID: "ticket-4", Trace: metrics.TraceContext{Parent: sampled, State: "congo=t61rcWkgMzE"}},
 	}
-	r.Stats.E2E = metrics.E2E{TTFTMS: 25, Retries: 1, CachedTokens: 4}
+	r.Stats.E2E = metrics.E2E{TTFTMS: 25, Retries: 1, CachedTokens: 4, BacklogMS: 8000}
+	r.Label = metrics.Label{Batch: "night", GivenID: "row 3"}
 	r.Stats.Attempts = []metrics.Attempt{
 		{StartMS: 5, EndMS: 40, RetryReason: "worker_lost", Stages: []metrics.Stage{{Name: "prefill", Replica: "a", StartMS: 6, GenMS: 10}}},
 		{StartMS: 50, EndMS: 99},
@@ -118,6 +119,7 @@ func TestSpansOfARetriedJob(t *testing.T) {
 		"gen_ai.response.id": "job-1", "gen_ai.response.finish_reasons": []any{"length"}, "gen_ai.response.time_to_first_chunk": 0.025,
 		"gen_ai.usage.input_tokens": 7, "gen_ai.usage.output_tokens": 9, "gen_ai.usage.cache_read.input_tokens": 4,
 		"sluice.route": "POST /v1/chat/completions", "sluice.request_id": "ticket-4", "sluice.retries": 1, "sluice.bottleneck": "retry",
+		"sluice.backlog_ms": 8000.0, "sluice.batch": "night", "sluice.given_id": "row 3",
 		"sluice.ledger_ms.retry": 45.0, "sluice.ledger_ms.decode": 30.0, "sluice.ledger_ms.queue": 15.0, "sluice.ledger_ms.other": 10.0,
 	}, root.Attributes)
 	same(t, 4096, len(job.Stats.Stages[1].GapsMS)) // others read the record too

@@ -31,7 +31,7 @@ type page struct {
 // head tells a search whether it needs the page.
 type head struct {
 	Version   int       `json:"version"`
-	First     time.Time `json:"first"` // admission
+	First     time.Time `json:"first"` // arrival
 	Last      time.Time `json:"last"`  // end
 	SlowestMS float64   `json:"slowest_ms"`
 	Failed    int       `json:"failed"`
@@ -41,8 +41,8 @@ type head struct {
 func newPage(name string, entries []*entry) (*page, error) {
 	p := &page{name: name, head: head{Version: formatVersion}}
 	for i, e := range entries {
-		if i == 0 || e.Admitted.Before(p.First) {
-			p.First = e.Admitted
+		if arrived := e.Arrived(); i == 0 || arrived.Before(p.First) {
+			p.First = arrived
 		}
 		if e.Ended.After(p.Last) {
 			p.Last = e.Ended

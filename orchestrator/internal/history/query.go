@@ -3,6 +3,8 @@ package history
 import (
 	"bytes"
 	"cmp"
+	"encoding/json"
+	"fmt"
 	"regexp"
 	"slices"
 	"strings"
@@ -17,9 +19,29 @@ import (
 // Query is what is asked on the history's subject.
 type Query struct {
 	metrics.HistoryQuery
-	// ID, if set, selects the jobs that go by it. Batch is that in which the user gave it.
-	ID    wire.JobID `json:"id,omitempty"`
-	Batch string     `json:"batch,omitempty"`
+	// ID, if set, selects the jobs that go by it. Batch is then that in which the user gave it.
+	ID wire.JobID `json:"id,omitempty"`
+}
+
+// ParseQuery reads a query as a user writes it in JSON, with times that may count back from now.
+func ParseQuery(body []byte, now time.Time) (Query, error) {
+	var given struct {
+		Query
+		Since string `json:"since"`
+		Until string `json:"until"`
+	}
+	decoder := json.NewDecoder(bytes.NewReader(body))
+	decoder.DisallowUnknownFields()
+	if err := decoder.Decode(&given); err != nil {
+		return Query{}, err
+	}
+	for text, target := range map[*string]*time.Time{&given.Since: &given.Query.Since, &given.Until: &given.Query.Until} {
+		var err error
+		if *target, err = wire.ParseTime(*text, now); err != nil && *text != "" {
+			return Query{}, fmt.Errorf("since and until must be %s (found %.40q)", wire.TimeForms, *text)
+		}
+	}
+	return given.Query, nil
 }
 
 // Names are all that a job goes by.
@@ -47,15 +69,16 @@ func (q Query) runID() string { return wire.KeyOf(q.Batch, string(q.ID)).RunID()
 // selection gathers the best entries for a query.
 type selection struct {
 	Query
-	words    []string // of the search, in lower case
-	goesByID func(Names) bool
-	order    func(a, b *entry) int
-	entries  []*entry // in order, at most Limit
+	words     []string // of the search, in lower case
+	goesByID  func(Names) bool
+	batchHash string
+	order     func(a, b *entry) int
+	entries   []*entry // in order, at most Limit
 }
 
 func newSelection(q Query) *selection {
 	q.Limit = cmp.Or(q.Limit, metrics.DefaultHistoryRows)
-	s := &selection{Query: q, goesByID: q.Matcher(), order: newestFirst}
+	s := &selection{Query: q, goesByID: q.Matcher(), batchHash: wire.HashBytes([]byte(q.Batch)), order: newestFirst}
 	for word := range strings.FieldsSeq(strings.ToLower(q.Search)) {
 		s.words = append(s.words, strings.TrimSuffix(word, ":")) // as in an error that is pasted with its code
 	}
@@ -77,15 +100,24 @@ func (s *selection) offer(data []byte) error {
 }
 
 func (s *selection) matches(e *entry) bool {
-	fields := []string{e.ID, e.Source.RequestID, e.TraceID, e.Model, e.Source.Route, e.ErrorCode, e.ErrorMessage, e.Stats.Bottleneck}
+	fields := []string{
+		e.ID, e.GivenID, e.Batch, e.Source.RequestID, e.TraceID, e.Model, e.Source.Route, e.ErrorCode, e.ErrorMessage, e.Stats.Bottleneck,
+	}
 	if e.ErrorCode == client.ErrContextExceeded.Code {
 		fields = append(fields, dialect.CodeContextExceeded) // which is what HTTP clients see
 	}
 	lacks := func(word string) bool {
 		return !slices.ContainsFunc(fields, func(field string) bool { return strings.Contains(strings.ToLower(field), word) })
 	}
-	return (!s.Failed || e.ErrorCode != "") && s.overlaps(e.Admitted, e.Ended) && !slices.ContainsFunc(s.words, lacks) &&
-		(s.ID == "" || s.goesByID(Names{e.ID, e.Source.RequestID, e.TraceID}))
+	return (!s.Failed || e.ErrorCode != "") && s.overlaps(e.Arrived(), e.Ended) && !slices.ContainsFunc(s.words, lacks) && s.names(e)
+}
+
+// names reports whether an entry has the query's id or batch, if that has one.
+func (s *selection) names(e *entry) bool {
+	if s.ID != "" {
+		return s.goesByID(Names{e.ID, e.Source.RequestID, e.TraceID})
+	}
+	return s.Batch == "" || e.Batch == s.Batch || e.BatchHash == s.batchHash
 }
 
 func (s *selection) overlaps(from, to time.Time) bool {
@@ -99,6 +131,9 @@ func (s *selection) mayMatch(text []byte) bool {
 		return strings.ContainsFunc(part, mayBeEscaped) || bytes.Contains(text, []byte(part))
 	}
 	if s.ID != "" && !mayHave(text, string(s.ID)) && !mayHave(text, s.runID()) {
+		return false
+	}
+	if s.ID == "" && s.Batch != "" && !mayHave(text, s.Batch) && !mayHave(text, s.batchHash) {
 		return false
 	}
 	if len(s.words) == 0 {

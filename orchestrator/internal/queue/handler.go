@@ -6,6 +6,7 @@ import (
 	"io"
 	"math"
 	"strconv"
+	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/nats-io/nats.go/jetstream"
@@ -62,7 +63,7 @@ func (q *Queue) handle(msg *message.Message) ([]*message.Message, error) {
 		}
 		defer survived()
 	}
-	run, release, err := q.admit(ctx, &j)
+	run, release, err := q.admit(ctx, &j, time.Unix(0, int64(number(msg.Metadata[keyQueuedAt]))))
 	if refusal, isRefusal := errors.AsType[*client.Error](err); isRefusal && !errors.Is(err, client.ErrShutdown) {
 		return q.refuse(ctx, j, refusal, current.revision)
 	}
@@ -123,7 +124,7 @@ func (q *Queue) endCancelled(ctx context.Context, j queued, current stored) ([]*
 }
 
 // admit hands a job to the pipeline. It first reads a large one from its pieces, and puts its settings in j.
-func (q *Queue) admit(ctx context.Context, j *queued) (run func(context.Context) client.Result, release func(), err error) {
+func (q *Queue) admit(ctx context.Context, j *queued, queuedAt time.Time) (run func(context.Context) client.Result, release func(), err error) {
 	job := j.job
 	if j.stub != nil {
 		body, parsed, err := q.pipeline.ReadLarge(ctx, j.stub.Pieces.SizeBytes, func() io.Reader { return q.readPieces(ctx, j.stub) })
@@ -142,7 +143,7 @@ func (q *Queue) admit(ctx context.Context, j *queued) (run func(context.Context)
 		j.job.MaxTokens, j.job.FinalStage = job.MaxTokens, job.FinalStage // for isCutByContext
 		j.job.Metadata = job.Metadata
 	}
-	run, release = q.pipeline.Admit(job, wire.TraceOf(ctx))
+	run, release = q.pipeline.Admit(job, queuedAt, wire.TraceOf(ctx))
 	return run, release, nil
 }
 

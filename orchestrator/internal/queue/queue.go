@@ -48,7 +48,7 @@ type Pipeline interface {
 	WaitForRoom(ctx context.Context) error
 	// Admit takes a job whether or not there is room, and counts its memory and its result's until release.
 	// run waits for workers without limit. A result with the code "shutdown" means that the job did not run to its end.
-	Admit(job client.Job, trace wire.Trace) (run func(context.Context) client.Result, release func())
+	Admit(job client.Job, queuedAt time.Time, trace wire.Trace) (run func(context.Context) client.Result, release func())
 	// Refused takes the result of a job that the queue has ended itself, because it cannot run.
 	Refused(result client.Result)
 	// ReadLarge waits for the memory to parse a job of so many bytes, reads it from what open returns, and counts it until release.

@@ -51,7 +51,7 @@ func (s fakePipeline) WaitForRoom(ctx context.Context) error {
 
 func (fakePipeline) Refused(client.Result) {}
 
-func (fakePipeline) Admit(job client.Job, _ wire.Trace) (run func(context.Context) client.Result, release func()) {
+func (fakePipeline) Admit(job client.Job, _ time.Time, _ wire.Trace) (run func(context.Context) client.Result, release func()) {
 	return func(ctx context.Context) client.Result {
 		if job.Prompt.Text == "wait" {
 			<-ctx.Done()

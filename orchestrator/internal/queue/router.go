@@ -19,6 +19,7 @@ import (
 const (
 	keyJob        = "job"        // its wire.Key
 	keyDeliveries = "deliveries" // of a job, by JetStream
+	keyQueuedAt   = "queued_at"  // when JetStream stored the job, in Unix nanoseconds
 	keyErrorCode  = "error_code" // of a failed job
 	keyJobHash    = "job_hash"   // of the job that a result answers
 	keyRevision   = "revision"   // of the stored result that a new one replaces

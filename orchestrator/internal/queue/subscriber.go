@@ -90,7 +90,10 @@ func (s *subscriber) deliver(out chan<- *message.Message, msg jetstream.Msg, met
 	ctx, cancel := context.WithCancel(s.ctx) // ends with the ack or the nack, as is Watermill's convention
 	defer cancel()
 	routed := message.NewMessage(strconv.FormatUint(sequence, 10), msg.Data())
-	routed.Metadata = message.Metadata{keyJob: string(key), keyDeliveries: strconv.FormatUint(meta.NumDelivered, 10)}
+	routed.Metadata = message.Metadata{
+		keyJob: string(key), keyDeliveries: strconv.FormatUint(meta.NumDelivered, 10),
+		keyQueuedAt: strconv.FormatInt(meta.Timestamp.UnixNano(), 10),
+	}
 	routed.SetContext(wire.WithTrace(ctx, wire.TraceIn(msg.Headers())))
 	// An ack or nack that is lost only means one more delivery.
 	if s.route(out, msg, routed) {

@@ -81,6 +81,9 @@
 /**
  * @typedef {object} Row
  * @property {string} id
+ * @property {string} [batch]
+ * @property {string} [given_id]
+ * @property {boolean} [request_id_generated]
  * @property {string} [request_id]
  * @property {string} [model]
  * @property {string} ended
@@ -109,6 +112,8 @@
 /**
  * @typedef {object} Explanation
  * @property {string} id
+ * @property {string} [batch]
+ * @property {string} [given_id]
  * @property {string} [model]
  * @property {string} admitted
  * @property {string} ended
@@ -119,8 +124,8 @@
  * @property {string} [error_message]
  * @property {number} prompt_tokens
  * @property {number} completion_tokens
- * @property {{e2e: {e2e_total_ms: number, ttft_ms?: number, cached_tokens?: number}, experts?: Experts, ledger_ms?: Ledger,
- *   bottleneck?: string}} stats
+ * @property {{e2e: {e2e_total_ms: number, ttft_ms?: number, cached_tokens?: number, backlog_ms?: number}, experts?: Experts,
+ *   ledger_ms?: Ledger, bottleneck?: string}} stats
  * @property {string[]} [advice]
  * @property {Interval[]} [timeline]
  */

@@ -23,9 +23,11 @@ const tokens = (/** @type {Row} */ row) => row.prompt_tokens + row.completion_to
 export const COLUMNS = [
   { name: "ended", title: "Ended", key: (row) => Date.parse(row.ended), cell: (row) => [timeOfDay(new Date(row.ended))] },
   {
-    name: "id", title: "Request", isText: true, key: (row) => row.id,
+    name: "id", title: "Request", isText: true, key: (row) => row.given_id ?? row.id,
     cell: (row) => [
-      element("button", "opener", row.id),
+      element("button", "opener", row.given_id ?? row.id),
+      row.batch && note(`in batch ${row.batch}`),
+      row.request_id_generated ? undefined : row.request_id && note(`X-Request-Id ${row.request_id}`),
       row.error && note([row.error, row.error_message].filter(Boolean).join(": "), true),
     ],
   },

@@ -5,7 +5,7 @@
 import { adviceItem } from "../advice.js";
 import { copyable } from "../copy.js";
 import { breakable, element } from "../dom.js";
-import { dotted, number, percent, size, timeOfDay } from "../format.js";
+import { dotted, duration, number, percent, size, timeOfDay } from "../format.js";
 import { ledgerTable } from "./ledger.js";
 import { linkTo } from "./link.js";
 import { timeline, timelineNote } from "./timeline.js";
@@ -13,7 +13,7 @@ import { timeline, timelineNote } from "./timeline.js";
 /** @param {Explanation} job @returns {Row} */
 export function rowOf(job) {
   const { e2e, ledger_ms, bottleneck } = job.stats;
-  return { ...job, ...e2e, ledger_ms, bottleneck };
+  return { ...job, ...job.source, ...e2e, ledger_ms, bottleneck };
 }
 
 /**
@@ -31,6 +31,8 @@ function facts(job) {
   const requestID = job.source?.request_id;
   /** @type {[string, Child][]} */
   const all = [
+    ["Queued", e2e.backlog_ms ? timeOfDay(new Date(Date.parse(job.admitted) - e2e.backlog_ms)) : undefined],
+    ["Wait in the durable queue", e2e.backlog_ms ? duration(e2e.backlog_ms) : undefined],
     ["Began", timeOfDay(new Date(job.admitted))],
     ["Outcome", job.error ?? job.finish_reason],
     ["Model", job.model && element("span", "", breakable(job.model))],
@@ -39,7 +41,8 @@ function facts(job) {
     ["From the prefix cache", e2e.cached_tokens ? `${number(e2e.cached_tokens)} of ${number(job.prompt_tokens)} tokens` : undefined],
     ["Experts", experts &&
       dotted(lookUps > 0 && `${percent(experts.hits / lookUps)} hits in decode`, `${size(experts.bytes_read)} read in all`)],
-    ["Id", copyable(job.id)],
+    ["Batch", job.batch && copyable(job.batch)],
+    ["Id", copyable(job.given_id ?? job.id)],
     ["X-Request-Id", requestID && copyable(requestID)],
     ["Trace", job.trace_id && copyable(job.trace_id)],
     ["Link", Object.assign(element("a", "", "to this request"), { href: linkTo(job.id) })],

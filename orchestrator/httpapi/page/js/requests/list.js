@@ -47,17 +47,28 @@ function drawUnlessInUse() {
   else draw();
 }
 
+/** @param {NonNullable<Summary["refused"]>} refusals */
+function refusalNote(refusals) {
+  /** @type {Map<string, number>} */
+  const byCode = new Map();
+  for (const { code, count } of refusals) byCode.set(code, (byCode.get(code) ?? 0) + count);
+  const counts = [...byCode].map(([code, count]) => `${number(count)} ${code}`).join(", ");
+  return counts && `Refused requests are in no list. The server has counted ${counts}, at any time since it started. Its log says when.`;
+}
+
 /** @param {() => void} then called unless a later load has begun */
 async function load(then) {
   const own = { ...lastLoad, atMS: performance.now(), mayRepeat: false };
   lastLoad = own;
-  const { requests, warnings = [], error } = objection() ? { requests: [], warnings: [objection()], error: undefined } :
+  const { requests, warnings = [], refused = [], error } = objection() ?
+    { requests: [], warnings: [objection()], refused: [], error: undefined } :
     await get(`v1/requests?${query()}`).catch((thrown) => ({ error: thrown }));
   if (own !== lastLoad) return;
   own.mayRepeat = true;
   say("history-error", error ? `Cannot read the history: ${reasonOf(error)}.` : warnings.join(" "));
   if (error) return;
   rows = requests ?? [];
+  say("history-refused", view() === "failed" ? refusalNote(refused) : "");
   if (rows.length > 0 || !isNarrowed()) isHistoryEmpty = rows.length === 0;
   then();
 }
