@@ -168,7 +168,7 @@ func TestWaysToEndAJob(t *testing.T) {
 	}
 
 	hangUp := errors.New("hung up")
-	r.failed(o.Run(r.ctx, job, func(client.Delta) error { return hangUp }), client.ErrCancelled, "hung up")
+	r.failed(o.Run(r.ctx, job, func(client.Delta) error { return hangUp }), client.ErrCancelled, "stopped reading")
 	if _, err := r.client.Stream(r.ctx, job, func(client.Delta) error { return hangUp }); !errors.Is(err, hangUp) {
 		t.Errorf("hanging up: %v", err)
 	}
