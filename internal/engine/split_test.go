@@ -171,7 +171,7 @@ func testSplits(t *testing.T, path string) {
 	}
 }
 
-func hasPass(message []byte) bool { return bytes.Contains(message, []byte(`"Pass":`)) }
+func hasPass(message []byte) bool { return bytes.Contains(message, []byte(`"Pass":{`)) }
 
 func twoParts(t testing.TB, config Config) *testRing {
 	return openRing(t, testmodel.GGUF(t, "moe", "q8_0"), withLayers(t, config, "0"), withLayers(t, config, "1-2"))
