@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"os"
+	"syscall"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -43,8 +44,17 @@ func PeakResident() (int64, bool) {
 	return usage.Maxrss, true
 }
 
-// Resident returns a bound on the memory that the process holds, in bytes. Without cgo, only the peak is known here.
+// Resident returns the memory that the process holds, in bytes, or zero if that is not known.
 func Resident() int64 {
-	bytes, _ := PeakResident()
-	return bytes
+	const callPIDInfo, flavorTaskInfo = 2, 4 // of sys/proc_info.h; without cgo, libproc's proc_pidinfo is out of reach
+	var info struct {                        // proc_taskinfo
+		_, residentBytes int64
+		_                [80]byte
+	}
+	_, _, errno := syscall.Syscall6(syscall.SYS_PROC_INFO, callPIDInfo, uintptr(os.Getpid()), flavorTaskInfo, 0,
+		uintptr(unsafe.Pointer(&info)), unsafe.Sizeof(info))
+	if errno != 0 {
+		return 0
+	}
+	return info.residentBytes
 }

@@ -68,3 +68,18 @@ func TestOnlySpareMemoryRaisesTheAllowance(t *testing.T) {
 		}
 	}
 }
+
+func TestResidentFallsWhenMemoryIsGivenBack(t *testing.T) {
+	const bytes = 64 << 20
+	b, err := Map(bytes)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for i := 0; i < bytes; i += 4096 {
+		b[i] = 1
+	}
+	held := Resident()
+	if err := Unmap(b); err != nil || held-Resident() < bytes/2 {
+		t.Errorf("the process held %d bytes, and now %d (%v)", held, Resident(), err)
+	}
+}
