@@ -125,6 +125,11 @@ func TestTheTokensOfSubmittersDoNotResize(t *testing.T) {
 		break
 	}
 	sluice(t, "serve", login, "--operator-token="+natsToken).expectOutput(t, 2, "every submitter could resize")
+	for _, login := range []string{natsToken, strings.Replace(natsToken, "-", "%2D", 1)} {
+		urls := "--nats=" + server.url("nats") + ", " + strings.Replace(server.url("nats"), "://", "://"+login+"@", 1)
+		sluice(t, "serve", urls, "--model=absent.gguf", "--operator-token="+natsToken).expectOutput(t, 2, "every submitter could resize")
+		sluice(t, "serve", urls, "--model=absent.gguf", "--token="+natsToken).expectOutput(t, 2, "every HTTP caller could read")
+	}
 	sluice(t, "serve", "--operator-token=short").expectOutput(t, 2, "16 characters or more")
 }
 

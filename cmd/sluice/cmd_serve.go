@@ -209,9 +209,9 @@ func (s *server) plan(a *app) (config node.Config, stages []string, err error) {
 	}
 	config.Embedded = s.orchestrator.embedded
 	config.Embedded.Token = s.nats.remote.Token
-	if s.http.Token != "" && s.http.Token == s.nats.remote.Token {
-		return config, nil, wrongCall("--nats-token is the same as --token, so every HTTP caller could read all prompts by NATS: " +
-			"choose another")
+	if s.http.Token != "" && slices.Contains(s.nats.remote.Tokens(), s.http.Token) {
+		return config, nil, wrongCall("--nats-token, or the token in --nats, is the same as --token, " +
+			"so every HTTP caller could read all prompts by NATS: choose another")
 	}
 	if err := s.orchestrator.readPipeline(); err != nil {
 		return config, nil, wrongCall("%w", err)

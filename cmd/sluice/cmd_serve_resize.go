@@ -1,6 +1,8 @@
 package main
 
 import (
+	"slices"
+
 	"github.com/spf13/pflag"
 
 	"github.com/sluice/sluice/internal/node"
@@ -19,8 +21,8 @@ func (s *server) checkOperatorToken() error {
 	switch token := s.operatorToken; {
 	case token == "":
 		return nil
-	case token == s.http.Token || token == s.nats.remote.Token:
-		return wrongCall("--operator-token is the same as --token or --nats-token, so every submitter could resize: choose another")
+	case token == s.http.Token || slices.Contains(s.nats.remote.Tokens(), token):
+		return wrongCall("--operator-token is the same as --token or the token for NATS, so every submitter could resize: choose another")
 	case len(token) < resize.LeastTokenBytes:
 		return wrongCall("--operator-token must have %d characters or more, or it could be guessed", resize.LeastTokenBytes)
 	}
@@ -38,6 +40,6 @@ func (s *server) serveResizes(a *app, n *node.Node, hasWorker bool) (*resize.Ser
 	}
 	return resize.Serve(n.Conn, resize.Config{
 		Prefix: wire.Prefix(s.nats.prefix), Replica: replica, Target: n, Log: a.log,
-		Token: s.operatorToken, SharesLogin: s.nats.remote.UsesToken(),
+		Token: s.operatorToken, SharesLogin: len(s.nats.remote.Tokens()) > 0,
 	})
 }

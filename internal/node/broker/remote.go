@@ -7,9 +7,9 @@ import (
 	"io"
 	"log/slog"
 	"net"
+	"net/url"
 	"os"
 	"regexp"
-	"slices"
 	"strings"
 	"time"
 
@@ -141,12 +141,22 @@ func logConnected(log *slog.Logger) nats.ConnHandler {
 // login matches a URL up to its last @, with any scheme as group 1.
 var login = regexp.MustCompile(`(?s)^(.*?://)?.*@`)
 
-// UsesToken reports whether the login is a token, as a flag or in the URL. A server that takes one has no other accounts.
-func (r Remote) UsesToken() bool {
-	return r.Token != "" || slices.ContainsFunc(strings.Split(r.URL, ","), func(server string) bool {
-		found := login.FindStringSubmatch(server)
-		return found != nil && !strings.Contains(found[0][len(found[1]):], ":")
-	})
+// Tokens returns the tokens that it may log in with, from Token and from the URLs. A server that takes one has no other accounts.
+func (r Remote) Tokens() (tokens []string) {
+	if r.Token != "" {
+		tokens = append(tokens, r.Token)
+	}
+	for server := range strings.SplitSeq(r.URL, ",") {
+		found := login.FindStringSubmatch(strings.TrimSpace(server))
+		if found == nil {
+			continue
+		}
+		user := strings.TrimSuffix(found[0][len(found[1]):], "@")
+		if token, err := url.PathUnescape(user); err == nil && !strings.Contains(user, ":") { // Connect refuses a bad escape
+			tokens = append(tokens, token)
+		}
+	}
+	return tokens
 }
 
 // Redact removes users, passwords and tokens from a list of server URLs.

@@ -117,7 +117,7 @@ func TestATokenIsFoundInTheURL(t *testing.T) {
 	for url, want := range map[string]bool{
 		"nats://host:4222": false, "nats://user:password@host:4222": false, "nats://token@host:4222": true, "a:1,token@b:2": true,
 	} {
-		if got := (broker.Remote{URL: url}).UsesToken(); got != want {
+		if got := len(broker.Remote{URL: url}.Tokens()) > 0; got != want {
 			t.Errorf("%s: got %v", url, got)
 		}
 	}
