@@ -97,6 +97,20 @@ func TestPageChat(t *testing.T) {
 	b.Activate(last + ".outcome a")
 	b.AwaitPart(".explanation", "POST /v1/chat/completions", "Outcomestop", "Ledger")
 
+	// A part that is drawn again loses what was put there from outside.
+	b.Eval(`import("./js/chat/answer.js").then(async ({Answer}) => {
+		const answer = new Answer();
+		const add = (delta) => { answer.add({choices: [{delta}]}); return new Promise(requestAnimationFrame); };
+		await add({reasoning_content: "a"});
+		answer.node.querySelector(".reasoning .markdown").append("kept");
+		await add({content: "b"});
+		window.drawn = answer.node.textContent;
+	})`)
+	b.Await(`"drawn" in window`)
+	if drawn := b.Eval("drawn"); drawn != "Reasoningakeptb" {
+		t.Errorf("reasoning that had not changed was drawn again: %v", drawn)
+	}
+
 	proxy.add(map[string]any{"model": pageMarkup})
 	say("Lost")
 	b.AwaitPart(last+".bad", "model_not_found: ", "<img src=x")

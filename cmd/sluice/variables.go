@@ -33,8 +33,11 @@ func (a *app) warnOfUnknownVariables(root *cobra.Command) {
 			name = strings.ToUpper(name)
 		}
 		rest, isOurs := strings.CutPrefix(strings.ToUpper(name), variablePrefix)
+		if !isOurs {
+			continue
+		}
 		isRead := slices.ContainsFunc(known, func(flag *pflag.Flag) bool { return variableOf(flag.Name) == name })
-		if !isOurs || isRead || value == "" || slices.Contains(scriptVariables, name) || serviceLink.MatchString(setting) {
+		if isRead || value == "" || slices.Contains(scriptVariables, name) || serviceLink.MatchString(setting) {
 			continue
 		}
 		nearest := nearestFlag(strings.ToLower(strings.ReplaceAll(rest, "_", "-")), known)

@@ -1,10 +1,14 @@
 package main
 
 import (
+	"fmt"
+	"log/slog"
 	"maps"
 	"regexp"
 	"strings"
 	"testing"
+
+	"github.com/spf13/cobra"
 )
 
 // warnedOf returns the suggestion for each variable that 'sluice version' warns of.
@@ -53,5 +57,19 @@ func TestVariablesOfOtherCommandsTheDocsAndKubernetesGetNoWarning(t *testing.T) 
 	settings = append(settings, "SLUICE_CONFIG=", "SLUICE_LOG_FORMAT=text", "SLUICE_LOG_LEVEL=info") // which 'version' reads
 	if _, stderr := warnedOf(t, settings...); stderr != "" {
 		t.Error(stderr)
+	}
+}
+
+func TestOtherProgramsVariablesAreNotComparedWithFlags(t *testing.T) {
+	a, root := &app{log: slog.New(slog.DiscardHandler)}, &cobra.Command{}
+	root.Flags().Int("max-batch", 0, "")
+	allocations := func() float64 { return testing.AllocsPerRun(1, func() { a.warnOfUnknownVariables(root) }) }
+	before := allocations()
+	const count = 2000
+	for i := range count {
+		t.Setenv(fmt.Sprint("OTHER_", i), "1")
+	}
+	if more := allocations() - before; more >= count {
+		t.Errorf("%d variables take %.0f more allocations", count, more)
 	}
 }

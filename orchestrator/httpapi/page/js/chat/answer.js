@@ -45,6 +45,8 @@ export class Answer {
   /** @type {string[]} */
   #warnings = [];
   #frame = 0;
+  /** @type {Map<HTMLElement, string>} the Markdown that each part shows */
+  #drawn = new Map();
 
   #thoughts = element("div", "markdown");
   #folded = element("details", "reasoning", element("summary", "", "Reasoning"), this.#thoughts);
@@ -72,8 +74,15 @@ export class Answer {
     cancelAnimationFrame(this.#frame);
     this.#frame = 0;
     this.#folded.hidden = this.reasoning.trim() === "";
-    show(this.#thoughts, render(this.reasoning));
-    show(this.#body, render(this.text));
+    this.#drawPart(this.#thoughts, this.reasoning);
+    this.#drawPart(this.#body, this.text);
+  }
+
+  /** @param {HTMLElement} part @param {string} markdown */
+  #drawPart(part, markdown) {
+    if (this.#drawn.get(part) === markdown) return; // parsing a long text takes more than a frame
+    this.#drawn.set(part, markdown);
+    show(part, render(markdown));
   }
 
   /** @param {{error?: string, isStopped?: boolean}} ending */
