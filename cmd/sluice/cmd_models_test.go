@@ -213,6 +213,32 @@ func TestModelsRmRefusesWhatAnotherProcessUses(t *testing.T) {
 	c.list().expect(t, map[string]string{hubtest.Repo: "download"})
 }
 
+func TestModelsRmRefusesOrphansThatAServerUses(t *testing.T) {
+	c := newCaches(t, fstest.MapFS{})
+	model, other := "--model="+testmodel.GGUF(t, "moe", "q8_0"), "--model="+testmodel.GGUF(t, "dense", "q8_0")
+	remove := []string{"models", "rm", "--orphans", "--yes"}
+	refusedBeside := func(flags ...string) {
+		t.Helper()
+		server := background(t, c.command(append([]string{"serve", model}, flags...)...))
+		defer server.kill()
+		server.awaitServing()
+		c.run(remove...).expectSaying(t, exitFailed, "another process")
+	}
+	c.must("run", model, "-n", "2", "Hi")
+	refusedBeside() // with only a profile
+	c.must("experts", "pack", testmodel.GGUF(t, "moe", "q8_0"))
+	refusedBeside(other, "--expert-profile=off") // which is not loaded yet
+	packs, err := filepath.Glob(filepath.Join(c.own, "experts", "*", "experts.pack"))
+	if err != nil || len(packs) != 1 {
+		t.Fatalf("the packs are %v (%v)", packs, err)
+	}
+	refusedBeside("--cache-dir="+t.TempDir(), "--pack="+packs[0])
+	c.must(remove...)
+	if left := sizesBelow(t, c.own); len(left) > 0 {
+		t.Errorf("%v are left", left)
+	}
+}
+
 func TestModelsVerifyFindsDamageAndItsRemedyMendsIt(t *testing.T) {
 	c := newCaches(t, os.DirFS(testmodel.Dir(t, "moe")))
 	c.must("experts", "pack", hubtest.Repo, "--quant", "bf16")

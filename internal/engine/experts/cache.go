@@ -49,9 +49,11 @@ type Cache struct {
 	classifier *profile.Classifier // may be nil
 	recorder   *recorder
 	endTrace   func() error // of Options.Trace; may be nil
-	ram        *tier
-	vram       *tier   // nil if the CPU computes all experts
-	tiers      []*tier // the one that is computed from comes first
+
+	releaseFiles func() // nil without experts
+	ram          *tier
+	vram         *tier   // nil if the CPU computes all experts
+	tiers        []*tier // the one that is computed from comes first
 
 	isClosed atomic.Bool
 
@@ -93,6 +95,9 @@ func Open(file *gguf.File, shape Shape, ramBytes int64, vram VRAM, opts Options,
 	c.lastUse = make([]uint64, c.layout.Keys())
 	if err := c.openObservers(); err != nil {
 		return nil, err
+	}
+	if c.own.Len() > 0 {
+		c.releaseFiles = opts.UseFiles(file)
 	}
 	if err := c.openTiers(ramBytes); err != nil {
 		return nil, errors.Join(err, c.Close())
@@ -179,6 +184,9 @@ func (c *Cache) Close() (err error) {
 		hung = cmp.Or(t.stop(), hung)
 	}
 	c.profile.Close()
+	if c.releaseFiles != nil {
+		c.releaseFiles()
+	}
 	if c.endTrace != nil {
 		err = c.endTrace()
 	}

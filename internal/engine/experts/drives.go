@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/engine/experts/store"
+	"github.com/sluice/sluice/internal/host/wholefile"
 )
 
 const (
@@ -26,6 +27,7 @@ const (
 type drive struct {
 	source  *store.Source
 	readers *store.Readers
+	release func()          // until it is called, 'sluice models rm' spares the file, whichever cache it is in
 	idle    []*store.Reader // the last one's buffer is likeliest to be in the processor's cache
 	freed   sync.Cond
 
@@ -88,7 +90,7 @@ func (c *Cache) openDrives(sources ...*store.Source) (all drives, err error) {
 		if err != nil {
 			return all, err
 		}
-		d := &drive{source: source, readers: readers, idle: slices.Clone(readers.All), pace: firstPace}
+		d := &drive{source: source, readers: readers, release: wholefile.Use(source.Path), idle: slices.Clone(readers.All), pace: firstPace}
 		d.freed.L = &c.mu
 		all = append(all, d)
 	}
@@ -97,6 +99,7 @@ func (c *Cache) openDrives(sources ...*store.Source) (all drives, err error) {
 
 func (ds drives) close() (err error) {
 	for _, d := range ds {
+		d.release()
 		err = errors.Join(err, d.readers.Close())
 	}
 	return err

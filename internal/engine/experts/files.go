@@ -4,12 +4,14 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"path/filepath"
 
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/engine/experts/hitcurve"
 	"github.com/sluice/sluice/internal/engine/experts/profile"
 	"github.com/sluice/sluice/internal/engine/experts/trace"
+	"github.com/sluice/sluice/internal/host/wholefile"
 )
 
 // Files are the places of what is kept for one model. An empty path is not in use.
@@ -31,7 +33,7 @@ func (o Options) Files(model *gguf.File, shape Shape) (Files, error) {
 		case setting == Off || o.CacheDir == "":
 			return ""
 		}
-		return filepath.Join(o.CacheDir, "experts", fingerprint, name)
+		return filepath.Join(o.folderOf(fingerprint), name)
 	}
 	files := Files{
 		Model:   profile.Model{Fingerprint: fingerprint, Keys: shape.layout().Keys()},
@@ -41,6 +43,23 @@ func (o Options) Files(model *gguf.File, shape Shape) (Files, error) {
 		files.Classifier, files.Clusters = files.Profile+".classifier", files.Profile+".clusters"
 	}
 	return files, err
+}
+
+func (o Options) folderOf(fingerprint string) string {
+	return filepath.Join(o.CacheDir, "experts", fingerprint)
+}
+
+// UseFiles has 'sluice models rm' spare the model's pack and profile in CacheDir, until release.
+func (o Options) UseFiles(model *gguf.File) (release func()) {
+	fingerprint, err := model.Fingerprint()
+	if err != nil || o.CacheDir == "" {
+		return func() {} // there are no such files
+	}
+	folder := o.folderOf(fingerprint)
+	if o.Profile == "" || o.Profile == Auto {
+		_ = os.MkdirAll(folder, 0o755) // saving the profile reports the error
+	}
+	return wholefile.Mark(filepath.Join(folder, "use.lock"))
 }
 
 // openObservers starts the observers from the model's files. On success the caller must call endTrace, if it is set.

@@ -13,7 +13,14 @@ func Use(path string) (release func()) {
 	return func() { _ = lock.Unlock() }
 }
 
-// IsBusy reports whether a process has called [Use] or [Lock] on the file, and not released it.
+// Mark is [Use] of an empty file that stands for others, which may be missing or get replaced. It makes the file, if its folder exists.
+func Mark(path string) (release func()) {
+	lock := flock.New(path, flock.SetPermissions(0o664))
+	_, _ = lock.TryRLock() // as in Use
+	return func() { _ = lock.Unlock() }
+}
+
+// IsBusy reports whether a process has called [Use], [Mark] or [Lock] on the file, and not released it.
 func IsBusy(path string) bool {
 	lock := flock.New(path, flock.SetFlag(os.O_RDONLY))
 	locked, err := lock.TryLock()

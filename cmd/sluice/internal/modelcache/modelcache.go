@@ -71,7 +71,7 @@ const PrefixCache = "prefix-cache"
 // The names that packages experts and kv give their files.
 var (
 	fingerprintName = regexp.MustCompile(`^[0-9a-f]{8}\+[0-9a-f]{16}$`)
-	expertsName     = regexp.MustCompile(`^(experts\.pack|profile\.json(?:\.classifier|\.clusters)?)(\.lock|\.\d+\.partial)?$`)
+	expertsName     = regexp.MustCompile(`^(?:(experts\.pack|profile\.json(?:\.classifier|\.clusters)?)(\.lock|\.\d+\.partial)?|use\.lock)$`)
 	pageName        = regexp.MustCompile(`^[0-9a-f]+\.page$`)
 )
 
@@ -143,7 +143,7 @@ func (c *Cache) expertEntries(fingerprint string, model Entry) (entries []Entry)
 	for _, path := range filesIn(dir, expertsName) {
 		kind := Profile
 		switch match := expertsName.FindStringSubmatch(filepath.Base(path)); {
-		case match[2] == ".lock":
+		case filepath.Ext(path) == ".lock":
 			kind = note
 		case match[2] != "":
 			kind = Partial
@@ -152,7 +152,7 @@ func (c *Cache) expertEntries(fingerprint string, model Entry) (entries []Entry)
 		}
 		paths[kind] = append(paths[kind], path)
 	}
-	guards := append(slices.Clone(model.guards), filepath.Join(dir, "experts.pack.lock"))
+	guards := slices.Concat(model.guards, paths[Pack], []string{filepath.Join(dir, "experts.pack.lock"), filepath.Join(dir, "use.lock")})
 	for _, kind := range []Kind{Pack, Profile, Partial, note} {
 		if paths[kind] != nil {
 			entries = append(entries, c.measured(Entry{Kind: kind, Quant: model.Quant, Revision: model.Revision, Paths: paths[kind], guards: guards}))
