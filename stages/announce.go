@@ -44,20 +44,30 @@ type Limits struct {
 	// MemoryBytes and KeepsJobs are those of Config.
 	MemoryBytes int64
 	KeepsJobs   bool
-	// Contexts has each stage's Spec.Context, by name.
-	Contexts map[string]int
+	// Specs give the stages of the same names their Context, and the Ranked ones also their Concurrency and QueuedCapacity.
+	Specs []Spec
 }
 
 // SetLimits replaces the limits that the worker started with, and announces them at once, with fresh figures of its engine.
 func (w *Worker) SetLimits(limits Limits) {
 	w.mu.Lock()
 	w.config.MemoryBytes, w.config.KeepsJobs = limits.MemoryBytes, limits.KeepsJobs
-	for _, p := range w.pools {
-		p.Context = limits.Contexts[p.Name]
+	for _, spec := range limits.Specs {
+		if p := w.pool(spec.Name); p != nil {
+			p.setLimits(spec)
+		}
 	}
 	w.mu.Unlock()
 	w.readEngine()
 	w.announce()
+}
+
+// setLimits leaves the slots as they are. A ranked stage has thousands, and chooses by itself which jobs it works on.
+func (p *pool) setLimits(spec Spec) {
+	p.Context = spec.Context
+	if p.Ranked {
+		p.Concurrency, p.QueuedCapacity = max(spec.Concurrency, 1), spec.QueuedCapacity
+	}
 }
 
 func (w *Worker) readEngine() {

@@ -102,7 +102,7 @@ type Worker struct {
 
 // pool is one stage of a worker, with the slots that limit its concurrent calls.
 type pool struct {
-	Spec
+	Spec  // Worker.mu guards what setLimits changes
 	slots chan struct{}
 	held  int   // tasks running or queued; Worker.mu guards this and the next
 	done  int64 // tasks that have ended

@@ -131,7 +131,7 @@ func describe(file *gguf.File, c Config) (m *model.Model, _ planner.Settings, er
 
 // Plan returns the budget that Open would choose now, or why it would refuse, and the least memory
 // with which it would start. That is zero if no amount helps. Plan needs only the file's header, and
-// measures no speeds: for a GPU, it leaves the back end auto open.
+// measures neither headroom nor speeds: for a GPU, it leaves the back end auto open.
 func Plan(file *gguf.File, config Config) (budget planner.Budget, leastBytes int64, err error) {
 	m, settings, err := describe(file, config)
 	if err != nil {
@@ -160,9 +160,9 @@ type Info struct {
 	Layers                            int         // the model's
 	Context, Vocab, Threads, MaxBatch int
 	ISA                               string
-	Lossy                             []string // settings that can change a job's tokens
-	Budget                            planner.Budget
-	MaxBackground                     int // queued sequences that may run together
+	Lossy                             []string       // settings that can change a job's tokens
+	Budget                            planner.Budget // the one to read; it changes as a resize begins, and Hardware's as it ends
+	MaxBackground                     int            // queued sequences that may run together
 }
 
 // Engine is a loaded model. It is safe for concurrent use.
@@ -189,7 +189,7 @@ type Engine struct {
 	split     split
 	working   work
 	recalls   []chan error  // that wait for the expert cache to shrink
-	sizes     planner.Sizes // behind info.Budget; config has those of the start
+	sizes     planner.Sizes // from which info.Budget was planned; a resize changes these, and never config
 	resize    *resize       // that waits for the loop, or nil
 
 	background background

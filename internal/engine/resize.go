@@ -55,16 +55,18 @@ func (e *Engine) Sizes() planner.Sizes {
 	return e.sizes
 }
 
-// Replan returns the budget that Resize would choose, whatever jobs are running.
-func (e *Engine) Replan(sizes planner.Sizes) (planner.Budget, error) {
-	budget, err := e.hardware.Replan(sizes)
+// Replan returns the budget that Resize would choose, whatever jobs are running, and without its headroom.
+func (e *Engine) Replan(sizes planner.Sizes) (planner.Budget, error) { return e.replan(sizes, false) }
+
+func (e *Engine) replan(sizes planner.Sizes, measuresHeadroom bool) (planner.Budget, error) {
+	budget, err := e.hardware.Replan(sizes, measuresHeadroom)
 	if err == nil || !budget.HasHead {
 		return budget, err
 	}
 	// A start would rather drop the prediction head than refuse. This engine cannot, so the head takes from the expert cache.
 	if headless, _, _ := describe(e.file, e.config); e.hardware.Fits(headless, sizes) { // describe has succeeded before
 		sizes.CacheBytes, sizes.CacheShare = 0, 0
-		budget, err = e.hardware.Replan(sizes)
+		budget, err = e.hardware.Replan(sizes, measuresHeadroom)
 	}
 	if err != nil {
 		return budget, fmt.Errorf("%w, with the prediction head that only a restart unloads", err)
@@ -79,6 +81,13 @@ func (e *Engine) Needs() kv.Needs {
 	return e.queue.Needs(e.info.Context)
 }
 
+// SetLeaseEnd has resizes leave a lease room for so many tokens, until the next call. Zero leaves it only what it has.
+func (s *Sequence) SetLeaseEnd(tokens int) {
+	s.engine.mu.Lock()
+	defer s.engine.mu.Unlock()
+	s.ticket.LeaseEnd = tokens
+}
+
 // CheckResize returns the error that Resize would give for sequences with those needs.
 func (e *Engine) CheckResize(sizes planner.Sizes, needs kv.Needs) error {
 	budget, err := e.Replan(sizes)
@@ -91,7 +100,7 @@ func (e *Engine) CheckResize(sizes planner.Sizes, needs kv.Needs) error {
 // Resize divides the memory anew, and returns once all beyond the new budget is back with the system. Sequences may be preempted. If
 // the batches must shrink, it waits for the chunk under way. After an error the budget is as it was.
 func (e *Engine) Resize(sizes planner.Sizes) error {
-	budget, err := e.Replan(sizes)
+	budget, err := e.replan(sizes, true)
 	if err != nil {
 		return err
 	}

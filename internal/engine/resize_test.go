@@ -70,9 +70,15 @@ func TestAResizePlansAsAStartDoes(t *testing.T) {
 		for range 12 {
 			sizes := randomSizes(t, rng, e)
 			config.MemoryBytes, config.Experts.CacheShare = sizes.MemoryBytes, sizes.CacheShare
-			want, leastBytes, err := Plan(file, config)
-			if err = errors.Join(err, e.Resize(sizes)); err != nil {
+			planned, leastBytes, planErr := Plan(file, config)
+			probed, probeErr := e.Replan(sizes)
+			start, _, err := Preview(file, config)
+			if err = errors.Join(planErr, probeErr, err, e.Resize(sizes)); err != nil {
 				t.Fatal(err)
+			}
+			want := start.Budget
+			if planned != probed || probed.Headroom.JobBytes != 0 || want.Headroom.JobBytes == 0 {
+				t.Errorf("%s: only a budget that is used needs its headroom, and got\n%+v\n%+v\n%+v", family, planned, probed, want)
 			}
 			if family != "llama3" && e.Snapshot().ExpertCache.CapacityBytes > want.CacheBytes {
 				t.Errorf("%s: the cache has %d bytes, above %d", family, e.Snapshot().ExpertCache.CapacityBytes, want.CacheBytes)

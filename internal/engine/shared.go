@@ -37,6 +37,7 @@ func Preview(file *gguf.File, config Config) (info Info, fingerprint string, err
 	if err != nil {
 		return info, "", err
 	}
+	settings.MeasuresHeadroom = true
 	budget, err := planner.Plan(m, settings, nil)
 	if err != nil {
 		return info, "", err

@@ -75,6 +75,9 @@ func (m *languageModel) prepare(share residency.Share) (err error) {
 	if err != nil {
 		return err
 	}
+	if m.info.Budget.ExpertBytes > 0 { // also while it is not loaded
+		m.releaseFiles = m.config.Experts.UseFiles(m.file)
+	}
 	l.identify(fingerprint, m.hasEngine())
 	m.tuning.addEngine(m.info, m.config)
 	m.tuning.addHeap(m.info.Budget.HeapBytes)
@@ -132,6 +135,7 @@ func (m *languageModel) Unload() {
 	if open.Engine != nil {
 		debug.FreeOSMemory()
 		m.config.Log.Info("unloaded the model")
+		announceLimits(m) // those of its next load
 	}
 }
 

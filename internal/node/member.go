@@ -35,8 +35,8 @@ type sharedModel interface {
 	checkResize(sizes planner.Sizes) error
 	resize(sizes planner.Sizes) error
 	division() resize.Model
-	// contexts returns the present Context of each stage.
-	contexts() map[string]int
+	// presentSpecs has the limits of each stage as they are now.
+	presentSpecs() []stages.Spec
 	err() error
 	progress() int64
 	snapshot() *metrics.Engine
@@ -56,11 +56,21 @@ type member struct {
 	prefix wire.Prefix
 	inbox  string
 	worker *stages.Worker
+
+	releaseFiles func()         // nil without experts
+	limits       *stages.Limits // from the last resize, without Specs; nil before the first
 }
 
 func (m *member) common() *member { return m }
 
-func (m *member) contexts() map[string]int { return contextsOf(m.specs) }
+func (m *member) close() {
+	if m.releaseFiles != nil {
+		m.releaseFiles()
+	}
+	m.source.close()
+}
+
+func (m *member) presentSpecs() []stages.Spec { return m.specs }
 
 // newSharedModel returns the kind of model that a file holds, for those of the named stages that it has. The model owns the file,
 // also with an error.

@@ -287,3 +287,9 @@ func (n *Node) awaitServing(ctx context.Context) error {
 	}
 	return nil
 }
+
+func (n *Node) endLoading() {
+	if n.Orchestrator != nil {
+		n.Orchestrator.Metrics().SetLoading(false)
+	}
+}

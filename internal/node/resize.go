@@ -24,7 +24,7 @@ var ErrNoBudget = errors.New("it runs no stage that loads a model's weights, so 
 type resizable interface {
 	sizes() planner.Sizes
 	division() resize.Division
-	// checkResize returns the error that resize would give now, or would have given in place of the error refusal.
+	// checkResize says whether resize would take the sizes, and changes nothing. refusal is what a resize has just returned.
 	checkResize(sizes planner.Sizes, refusal error) error
 	// resize also has the node announce the new limits.
 	resize(n *Node, sizes planner.Sizes) error
@@ -96,7 +96,7 @@ func changeSizes(old planner.Sizes, change resize.Change, before resize.Division
 		sizes.MemoryBytes, sizes.Source = *bytes, "--memory"
 	}
 	raisesCache := func(m resize.Model) bool {
-		return change.Cache != nil && change.Cache.Of(m.ExpertBytes) > before.Cache.Of(m.ExpertBytes)
+		return sizes.MostCacheBytes(m.ExpertBytes) > old.MostCacheBytes(m.ExpertBytes)
 	}
 	if sizes.MemoryBytes > old.MemoryBytes || slices.ContainsFunc(before.Models, raisesCache) {
 		err = host.CheckGrowth(sizes.MemoryBytes)
@@ -157,7 +157,8 @@ func divisionOf(name string, info engine.Info) resize.Model {
 
 func (m *Model) checkResize(sizes planner.Sizes, refusal error) error {
 	needs := m.Engine.Needs()
-	if inUse, ok := errors.AsType[*engine.InUseError](refusal); ok { // which is all that a follower knows of them
+	// Judge by the needs that caused the refusal. A split model's follower has no sequences, and learns their needs in no other way.
+	if inUse, ok := errors.AsType[*engine.InUseError](refusal); ok {
 		needs = inUse.Needs
 	}
 	return m.Engine.CheckResize(sizes, needs)
@@ -172,19 +173,14 @@ func (m *Model) resize(n *Node, sizes planner.Sizes) error {
 	m.tuning.addHeap(info.Budget.HeapBytes - before.HeapBytes)
 	workerBytes := n.divideAllowance(info.Budget.RequestBytes)
 	if m.worker != nil {
+		if m.Engine.IsSplit() { // as at a start, before the ring lowers them
+			info.Context, info.MaxBatch, info.MaxBackground = info.Budget.Context, info.Budget.DecodeRows, info.Budget.DecodeRows
+		}
 		specs := builtin.Describe(m.stages, info, m.sight, m.name, m.fingerprint)
-		m.worker.SetLimits(stages.Limits{MemoryBytes: workerBytes, Contexts: contextsOf(specs)})
+		m.worker.SetLimits(stages.Limits{MemoryBytes: workerBytes, Specs: specs})
 	}
 	if n.Part != nil {
 		n.Part.Refresh()
 	}
 	return nil
-}
-
-func contextsOf(specs []stages.Spec) map[string]int {
-	contexts := map[string]int{}
-	for _, spec := range specs {
-		contexts[spec.Name] = spec.Context
-	}
-	return contexts
 }

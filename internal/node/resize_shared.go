@@ -79,9 +79,19 @@ func (s *Shared) resize(n *Node, sizes planner.Sizes) error {
 	s.mu.Unlock()
 	workerBytes := n.divideSharedAllowance(s)
 	for i, m := range s.models {
-		m.common().worker.SetLimits(stages.Limits{MemoryBytes: workerBytes, KeepsJobs: !shares[i].IsReserved, Contexts: m.contexts()})
+		m.common().limits = &stages.Limits{MemoryBytes: workerBytes, KeepsJobs: !shares[i].IsReserved}
+		announceLimits(m)
 	}
 	return nil
+}
+
+// announceLimits tells a model's worker what resizes have changed. It must not run beside one.
+func announceLimits(model sharedModel) {
+	if m := model.common(); m.limits != nil {
+		limits := *m.limits
+		limits.Specs = model.presentSpecs()
+		m.worker.SetLimits(limits)
+	}
 }
 
 // resizeModels shrinks models before it lets others grow. If one refuses, as for a job that has just come, the earlier ones go back.
@@ -158,11 +168,12 @@ func (m *languageModel) division() resize.Model {
 	return d
 }
 
-// contexts must hold both now and after the model's next load.
-func (m *languageModel) contexts() map[string]int {
+// presentSpecs has the batches of a loaded model, which a resize cannot raise, and a context that also holds after its next load.
+func (m *languageModel) presentSpecs() []stages.Spec {
 	info := m.info
 	if open := m.current.Load(); open != nil {
-		info.Context = min(info.Context, open.Engine.Context())
+		info = open.Engine.Info()
+		info.Context = min(info.Context, m.info.Context)
 	}
-	return contextsOf(m.describe(info))
+	return m.describe(info)
 }

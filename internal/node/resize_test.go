@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strconv"
@@ -16,10 +17,12 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 
 	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/engine/experts"
 	"github.com/sluice/sluice/internal/engine/planner"
 	"github.com/sluice/sluice/internal/engine/rank"
+	"github.com/sluice/sluice/internal/host/progress"
 	"github.com/sluice/sluice/internal/node"
 	"github.com/sluice/sluice/internal/node/resize"
 	"github.com/sluice/sluice/internal/test/testmodel"
@@ -67,7 +70,7 @@ func withResizes(t *testing.T, m subject, jobs []client.Job) []client.Result {
 		ended := make(chan []client.Result, 1)
 		go func() { ended <- runTogether(t, n, jobs) }()
 		for round := 0; len(ended) == 0; round++ {
-			change, progress := planner.Sizes{MemoryBytes: plentyBytes}, e.Progress()
+			change, layers := planner.Sizes{MemoryBytes: plentyBytes}, e.Progress()
 			if round%2 == 0 {
 				change = planner.Sizes{MemoryBytes: least, CacheShare: 0.01}
 			}
@@ -76,7 +79,7 @@ func withResizes(t *testing.T, m subject, jobs []client.Job) []client.Result {
 			} else if err == nil && round%2 == 0 {
 				hasCut = hasCut || e.Snapshot().KVBytes > 0
 			}
-			for len(ended) == 0 && e.Progress() < progress+20 {
+			for len(ended) == 0 && e.Progress() < layers+20 {
 				time.Sleep(200 * time.Microsecond)
 			}
 		}
@@ -147,20 +150,20 @@ func TestRefusalsNameSizesThatWork(t *testing.T) {
 
 func TestAnAnswerWithoutALimitEndsAtTheNewContext(t *testing.T) {
 	t.Parallel()
-	path, job := testmodel.GGUF(t, "moe", "q8_0"), parseJob(t, `{"prompt":"Hi","seed":1,"ignore_eos":true}`)
-	disk := &gate{}
-	config := engine.Config{Threads: 1, MemoryBytes: plentyBytes, IsSpeculationOff: true}
-	config.Experts = experts.Options{CacheShare: 0.01, WrapReader: disk.wrap}
-	n := start(t, path, node.Local{Engine: config})
-	config.MemoryBytes = leastMemory(t, n, 0.01)
-	disk.isSlow.Store(true)
-	ended := make(chan client.Result, 1)
-	go func() { ended <- run(t, n, job) }()
-	eventually(t, "the job decodes", func() bool { return n.Model.Engine.Progress() > 3*int64(n.Model.Engine.Info().Layers) })
-	_, err := n.Resize(sizes(config.MemoryBytes, 0.01))
+	n, disk, leastBytes := slowly(t)
+	ended := startEndlessJob(t, n)
+	awaitSteps(t, n.Model.Engine, 3)
+	_, err := n.Resize(sizes(leastBytes, 0.01))
 	check(t, err)
 	disk.isSlow.Store(false)
-	sameResults(t, []client.Result{<-ended}, []client.Result{run(t, start(t, path, node.Local{Engine: config}), job)})
+	got := <-ended
+	if len(got.Warnings) != 1 || !strings.Contains(got.Warnings[0], "resize") || !strings.Contains(got.Warnings[0], "after "+strconv.Itoa(len(got.Tokens))) {
+		t.Errorf("the warnings are %q", got.Warnings)
+	}
+	got.Warnings = nil
+	job := parseJob(t, endlessJob)
+	config := engine.Config{Threads: 1, MemoryBytes: leastBytes, IsSpeculationOff: true, Experts: experts.Options{CacheShare: 0.01}}
+	sameResults(t, []client.Result{got}, []client.Result{run(t, start(t, testmodel.GGUF(t, "moe", "q8_0"), node.Local{Engine: config}), job)})
 }
 
 // gate slows a disk, so that a job lasts for as long as a test needs it.
@@ -244,4 +247,146 @@ func TestSeveralModelsGetTheSharesOfAStart(t *testing.T) {
 			t.Errorf("with %d bytes, these are loaded: %+v", c.memoryBytes, loaded)
 		}
 	}
+}
+
+// slowly starts a node whose jobs last until the gate is opened, and returns the least memory that it can be resized to.
+func slowly(t *testing.T) (n *node.Node, disk *gate, leastBytes int64) {
+	disk = &gate{}
+	config := engine.Config{Threads: 1, MemoryBytes: plentyBytes, IsSpeculationOff: true}
+	config.Experts = experts.Options{CacheShare: 0.01, WrapReader: disk.wrap}
+	n = start(t, testmodel.GGUF(t, "moe", "q8_0"), node.Local{Engine: config})
+	disk.isSlow.Store(true)
+	return n, disk, leastMemory(t, n, 0.01)
+}
+
+// endlessJob has only the context as its limit.
+const endlessJob = `{"prompt":"Hi","seed":1,"ignore_eos":true}`
+
+func startEndlessJob(t *testing.T, n *node.Node) <-chan client.Result {
+	job, ended := parseJob(t, endlessJob), make(chan client.Result, 1)
+	go func() { ended <- run(t, n, job) }()
+	return ended
+}
+
+// awaitSteps waits for so many more passes through the model.
+func awaitSteps(t *testing.T, e *engine.Engine, steps int) {
+	t.Helper()
+	end := e.Progress() + int64(steps*e.Info().Layers)
+	eventually(t, "the job decodes", func() bool { return e.Progress() > end })
+}
+
+func TestAShrinkThatIsUndoneInTimeCutsNoAnswer(t *testing.T) {
+	t.Parallel()
+	n, disk, leastBytes := slowly(t)
+	ended := startEndlessJob(t, n)
+	for _, memoryBytes := range []int64{leastBytes, plentyBytes} {
+		awaitSteps(t, n.Model.Engine, 3)
+		_, err := n.Resize(sizes(memoryBytes, 0.01))
+		check(t, err)
+	}
+	disk.isSlow.Store(false)
+	_, err := n.Resize(sizes(plentyBytes, 1))
+	check(t, err)
+	if got, want := <-ended, n.Model.Engine.Context(); got.Usage.PromptTokens+len(got.Tokens) != want || got.Warnings != nil {
+		t.Errorf("the answer has %d tokens in a context of %d, and the warnings %q", len(got.Tokens), want, got.Warnings)
+	}
+}
+
+func TestAShrinkIsRefusedWhileAStreamDecodes(t *testing.T) {
+	t.Parallel()
+	for _, maxTokens := range []int{300, 0} {
+		n, disk, leastBytes := slowly(t)
+		batch := client.New(n.Conn, "").NewBatch()
+		defer batch.Close()
+		check(t, batch.Add("a", parseJob(t, endlessJob)))
+		_, err := batch.Prefill(t.Context(), client.All(), client.Sampling{MaxTokens: 1})
+		check(t, err)
+		ctx, cancel := context.WithCancel(t.Context())
+		defer cancel()
+		ended := make(chan error, 1)
+		go func() {
+			_, err := batch.Decode(ctx, client.All(), client.Sampling{MaxTokens: maxTokens})
+			ended <- err
+		}()
+		awaitSteps(t, n.Model.Engine, 3)
+		_, err = n.Resize(sizes(leastBytes, 0.01))
+		if !errors.As(err, new(*engine.InUseError)) {
+			t.Fatalf("the shrink gives %v", err)
+		}
+		if maxTokens == 0 {
+			cancel()
+			<-ended
+			eventually(t, "an idle stream needs only what it has", func() bool {
+				_, err := n.Resize(sizes(leastBytes, 0.01))
+				return err == nil
+			})
+			continue
+		}
+		_, err = n.Resize(sizes(advised(t, err, "the least is --memory"), 0.01))
+		disk.isSlow.Store(false)
+		check(t, errors.Join(err, <-ended))
+		if stream, err := batch.Stream("a"); err != nil || len(stream.Tokens) != 1+maxTokens {
+			t.Errorf("the stream has %d tokens (%v)", len(stream.Tokens), err)
+		}
+	}
+}
+
+// awaitCapacity waits until the orchestrator has a capacity for a replica's decode stage.
+func awaitCapacity(t *testing.T, n *node.Node, replica string, capacity int) {
+	t.Helper()
+	eventually(t, "decode's capacity is "+strconv.Itoa(capacity), func() bool {
+		summary, _ := n.Orchestrator.Summary(t.Context()) // without it, the wait goes on
+		return slices.ContainsFunc(summary.Workers, func(w metrics.Worker) bool {
+			return w.Replica == replica && w.Stage == "decode" && w.Capacity == capacity
+		})
+	})
+}
+
+func TestTheCapacityFollowsTheBatch(t *testing.T) {
+	t.Parallel()
+	local := node.Local{Engine: engine.Config{Threads: 1, MemoryBytes: plentyBytes}, Worker: stages.Config{Replica: "w"}}
+	n := start(t, testmodel.GGUF(t, "moe", "q8_0"), local)
+	for _, c := range []struct {
+		memoryBytes int64
+		capacity    int
+	}{{leastMemory(t, n, 0.01), 8}, {plentyBytes, 32}} {
+		_, err := n.Resize(sizes(c.memoryBytes, 0.01))
+		check(t, err)
+		awaitCapacity(t, n, "w", c.capacity)
+	}
+}
+
+func TestTheCapacityOfOneOfSeveralModelsFollowsItsBatch(t *testing.T) {
+	t.Parallel()
+	deep, path := testmodel.Small(gguf.Q8_0), filepath.Join(t.TempDir(), "deep.gguf")
+	deep.Layers, deep.KVHeads, deep.Context = 9, 4, 8192 // it wants so much KV that two still take turns when their batches grow
+	check(t, deep.Write(t.Context(), path, progress.Reporter{}))
+	n, files := startHub(t), []node.NamedFile{}
+	for _, name := range []string{"a", "b"} {
+		files = append(files, node.NamedFile{Name: name, File: open(t, path)})
+	}
+	shared, err := node.Share(files, node.AllStages(), engine.Config{Threads: 1, MemoryBytes: plentyBytes})
+	check(t, err)
+	check(t, n.WorkShared(shared, stages.Config{Replica: "w"}))
+	awaitCapacity(t, n, "w/a", 32)
+	eventually(t, "both are served", func() bool { return len(n.Orchestrator.Models()) == 2 && n.Orchestrator.Health().Serving })
+	_, err = n.Resize(sizes(1, 0))
+	leastBytes := advised(t, err, "--memory")
+	result, err := n.Resize(sizes(leastBytes, 0))
+	check(t, err)
+	small := result.After.Models[0].MaxBatch
+	awaitCapacity(t, n, "w/a", small)
+
+	// A model keeps the batches that it was loaded with, until it makes room for the other.
+	run(t, n, parseJob(t, `{"model":"a","prompt":"Hi","max_tokens":1}`))
+	large := small
+	for bytes := leastBytes; large == small; bytes += 4 << 20 {
+		result, err = n.Resize(sizes(bytes, 0))
+		check(t, err)
+		large = result.After.Models[1].MaxBatch
+	}
+	awaitCapacity(t, n, "w/b", large)
+	awaitCapacity(t, n, "w/a", small)
+	run(t, n, parseJob(t, `{"model":"b","prompt":"Hi","max_tokens":1}`))
+	awaitCapacity(t, n, "w/a", large)
 }

@@ -76,8 +76,6 @@ func (s *stage) Process(ctx context.Context, task *stages.Task) error {
 	case generation.OutOfRange(answer.Tokens, s.engine.Info().Vocab) >= 0:
 		return errors.New("the tokens from prefill are not this model's")
 	}
-	// This worker may have less memory, and so a shorter context, than prefill's.
-	answer.MaxTokens = max(received+1, min(answer.MaxTokens, s.engine.Info().Context-answer.PromptTokens))
 	return s.generate(ctx, task, sequence, answer)
 }
 
@@ -134,7 +132,8 @@ func (s *stage) generate(ctx context.Context, task *stages.Task, sequence *engin
 		return err
 	}
 	box := newOutbox()
-	d := &decoder{engine: s.engine, answer: answer, box: box}
+	d := &decoder{engine: s.engine, answer: answer, plannedTokens: answer.MaxTokens, box: box}
+	d.fitToContext(len(answer.Tokens) + 1)
 	d.sampler = s.defaults.Sampler(sequence.Tokens()[:answer.PromptTokens], answer)
 	if sequence.MayGetDrafts() {
 		d.forced = &forcedTokens{}
@@ -166,5 +165,7 @@ func (s *stage) generate(ctx context.Context, task *stages.Task, sequence *engin
 		}
 		return nil
 	})
-	return group.Wait()
+	err := group.Wait()
+	task.Report(stages.Report{Warnings: d.warnings()})
+	return err
 }

@@ -3,7 +3,9 @@ package decode
 import (
 	"cmp"
 	"context"
+	"fmt"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/engine/draft"
 	"github.com/sluice/sluice/internal/text/sampling"
@@ -19,6 +21,8 @@ type decoder struct {
 	box     *outbox
 	forced  *forcedTokens // nil without speculation
 	hidden  []float32     // of the position that is being sampled, if the task sends those
+
+	plannedTokens int // answer.MaxTokens, before this engine's context lowered it
 
 	// Of one call to the engine.
 	ctx  context.Context
@@ -53,10 +57,25 @@ func (d *decoder) sample(logits []float32) (token int32, more bool) {
 	if d.err != nil {
 		return 0, false
 	}
-	d.answer.MaxTokens = min(d.answer.MaxTokens, d.engine.Context()-d.answer.PromptTokens) // a resize may shorten the context
+	d.fitToContext(len(d.answer.Tokens))
 	token = d.answer.Tokens[len(d.answer.Tokens)-1]
 	d.forced.follow(d.answer)
 	return token, d.box.put(token, d.logprobs, d.hidden) && d.answer.FinishReason() == ""
+}
+
+// fitToContext limits the answer to the context as it is now. That may be shorter than prefill's was, and may grow again.
+func (d *decoder) fitToContext(leastTokens int) {
+	d.answer.MaxTokens = max(leastTokens, min(d.plannedTokens, d.engine.Context()-d.answer.PromptTokens))
+}
+
+// warnings says so if the context has ended the answer before its plan.
+func (d *decoder) warnings() []string {
+	tokens := len(d.answer.Tokens)
+	if d.answer.FinishReason() != client.FinishLength || tokens >= d.plannedTokens {
+		return nil
+	}
+	return []string{fmt.Sprintf("max_tokens: the answer ends after %d tokens and not %d, since decode's context is shorter than "+
+		"when the job began: its worker was resized, or has less memory than prefill's", tokens, d.plannedTokens)}
 }
 
 func (d *decoder) Pick(logits []float32) (token int32, more bool) {

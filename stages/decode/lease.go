@@ -73,6 +73,8 @@ func (s *stage) continueLease(ctx context.Context, task *stages.Task, sequence *
 	if job.MaxTokens != nil {
 		plan.MaxTokens = min(plan.MaxTokens, *job.MaxTokens)
 	}
+	sequence.SetLeaseEnd(length + plan.MaxTokens)
+	defer sequence.SetLeaseEnd(0)
 	answer := &generation.Answer{
 		Plan: generation.Plan{PromptTokens: length - len(earlier), MaxTokens: len(earlier) + plan.MaxTokens},
 		Job:  job, Vocabulary: s.vocabulary, Tokens: slices.Clone(earlier),

@@ -121,6 +121,14 @@ func Readers() int { return min(max(runtime.NumCPU(), 6), 16) }
 
 func (s Shape) layout() store.Layout { return store.NewLayout(s.Experts, s.Layers) }
 
+// WantedBytes is the cache that the options ask for, of experts that take allBytes. Zero leaves it to the budget.
+func (o Options) WantedBytes(allBytes int64) int64 {
+	if o.CacheShare > 0 {
+		return int64(math.Ceil(o.CacheShare * float64(allBytes)))
+	}
+	return min(o.CacheBytes, allBytes)
+}
+
 // Sizes tells the budget what a cache of this shape needs.
 func (s Shape) Sizes(opts Options) Sizes {
 	if s.own().Len() == 0 {
@@ -128,12 +136,9 @@ func (s Shape) Sizes(opts Options) Sizes {
 	}
 	layout := s.slotLayout()
 	pools, _ := newPools(s)
-	sizes := Sizes{All: pools.allBytes(), Floor: pools.floorBytes(), Wanted: opts.CacheBytes}
-	if opts.CacheShare > 0 {
-		sizes.Wanted = int64(math.Ceil(opts.CacheShare * float64(sizes.All)))
-	}
-	if sizes.Wanted > 0 {
-		sizes.Wanted = min(max(sizes.Wanted, sizes.Floor), sizes.All)
+	sizes := Sizes{All: pools.allBytes(), Floor: pools.floorBytes()}
+	if wanted := opts.WantedBytes(sizes.All); wanted > 0 {
+		sizes.Wanted = min(max(wanted, sizes.Floor), sizes.All)
 	}
 	sizes.Overhead = int64(layout.ReadersBytes(Readers()) + layout.Keys()*bookkeepingBytes*(1+len(opts.PackCopies)))
 	sizes.Overhead += min(sizes.All, int64(len(pools))*memory.HugePageBytes) // A pool may end inside a huge page.

@@ -26,8 +26,10 @@ import (
 
 // Hardware is a model's devices and expert cache. Only the engine's loop computes with it.
 type Hardware struct {
-	Budget  planner.Budget // The lock of LeaveToKV guards it.
-	ISA     string         // decides the bits. It is "cuda" for all back ends of a GPU, since they give the same.
+	// Budget is what the expert cache and the scratch keep to. The lock of LeaveToKV guards it. It is for the engine's loop.
+	// All else reads engine.Info's, which is ahead of this one while a resize shrinks the cache.
+	Budget  planner.Budget
+	ISA     string // decides the bits. It is "cuda" for all back ends of a GPU, since they give the same.
 	Device  device.Device
 	Experts *experts.Cache // nil for a dense model
 	// IsLoanRecalled keeps the expert cache out of Budget.LoanBytes, from the next LeaveToKV on. That call's lock guards it.
@@ -76,14 +78,17 @@ func (h *Hardware) plan(isa string) (err error) {
 	if err != nil {
 		return err
 	}
-	h.Budget, err = planner.Plan(h.model, h.settings, h.card)
+	settings := h.settings
+	settings.MeasuresHeadroom = true
+	h.Budget, err = planner.Plan(h.model, settings, h.card)
 	backend := h.Budget.GPU.Backend
 	if err == nil && (backend == moe.Auto || backend == moe.Hybrid) {
 		err = h.measureSpeeds()
 	}
 	if err == nil && backend == moe.Auto {
 		h.settings.GPU.Backend = h.chooseBackend()
-		h.Budget, err = planner.Plan(h.model, h.settings, h.card)
+		settings.GPU.Backend = h.settings.GPU.Backend
+		h.Budget, err = planner.Plan(h.model, settings, h.card)
 	}
 	return err
 }

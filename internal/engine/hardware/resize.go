@@ -9,8 +9,10 @@ import (
 )
 
 // Replan returns the budget for other sizes, and changes nothing. Any goroutine may call it.
-func (h *Hardware) Replan(sizes planner.Sizes) (planner.Budget, error) {
-	b, err := planner.Replan(h.model, h.settings.WithSizes(sizes), h.card, h.first)
+func (h *Hardware) Replan(sizes planner.Sizes, measuresHeadroom bool) (planner.Budget, error) {
+	settings := h.settings.WithSizes(sizes)
+	settings.MeasuresHeadroom = measuresHeadroom
+	b, err := planner.Replan(h.model, settings, h.card, h.first)
 	b.Source = sizes.Source
 	return b, err
 }

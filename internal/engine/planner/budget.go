@@ -58,6 +58,9 @@ type Settings struct {
 	PictureRows  int
 	Parts        int // of a split model, if that is known
 
+	// MeasuresHeadroom asks for the fields of Budget that only advice needs. They take most of a plan's time.
+	MeasuresHeadroom bool
+
 	loaded model.Capacity // that a running model has scratch for; zero at a start
 }
 
@@ -79,6 +82,7 @@ type Budget struct {
 	ExpertBytes  int64 // of all experts
 	TableBytes   int64 // of the n-gram table, which stays on disk and is no part of the budget
 
+	// These, and the GPU's Headroom and FitsHybrid, are zero without Settings.MeasuresHeadroom.
 	Headroom     metrics.Headroom // of RAM
 	LeastKVBytes int64            // for the shortest context with which it starts
 
@@ -207,7 +211,9 @@ func divide(m *model.Model, s Settings, card device.Card) (Budget, error) {
 	}
 	b.HeapBytes += ram.heap(b.Capacity)
 	b.fitPrefixCache(s, compute.total, pageBytes)
-	b.measureHeadroom(m, s, card, compute, ram)
+	if s.MeasuresHeadroom {
+		b.measureHeadroom(m, s, card, compute, ram)
+	}
 	if card == nil { // Beside a GPU, the cache in RAM is pinned, and could not give the memory back.
 		b.LoanBytes, ram.total = s.PictureBytes, ram.total+s.PictureBytes
 		b.CacheBytes = ram.cacheBytes(b.Capacity)

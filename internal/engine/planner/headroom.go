@@ -28,7 +28,7 @@ func (b *Budget) measureHeadroom(m *model.Model, s Settings, card device.Card, c
 	}
 	b.GPU.Headroom = compute.headroom(b.Capacity, b.GPU.CacheBytes)
 	if b.GPU.Backend == moe.Offload || b.GPU.Backend == moe.CPU {
-		s.GPU.Backend = moe.Hybrid
+		s.GPU.Backend, s.MeasuresHeadroom = moe.Hybrid, false
 		_, err := divide(m, s, card)
 		b.GPU.FitsHybrid = err == nil
 	}
@@ -37,8 +37,9 @@ func (b *Budget) measureHeadroom(m *model.Model, s Settings, card device.Card, c
 // headroom measures what the space has left beside batches of c, and an expert cache of cacheBytes.
 func (r *space) headroom(c model.Capacity, cacheBytes int64) metrics.Headroom {
 	h := metrics.Headroom{SlackBytes: r.total - r.leastBytes(c), SpareBytes: r.sharedBytes(c) - r.kv - cacheBytes}
+	batchBytes := r.batchBytes(c)
 	for rows := mostMeasuredBatch; rows > c.DecodeRows; rows /= 2 {
-		extraBytes := r.batchBytes(model.Capacity{PrefillRows: c.PrefillRows, DecodeRows: rows}) - r.batchBytes(c)
+		extraBytes := r.batchBytes(model.Capacity{PrefillRows: c.PrefillRows, DecodeRows: rows}) - batchBytes
 		h.JobBytes = max(h.JobBytes, round.Pieces(extraBytes, int64(rows-c.DecodeRows)))
 	}
 	return h

@@ -16,35 +16,41 @@ const headCacheDivisor, headContextDivisor = 50, 10
 // and there is memory to spare, and otherwise off.
 func Plan(m *model.Model, s Settings, card device.Card) (Budget, error) {
 	m.DropPredictionHead()
-	without, err := divide(m, s, card)
-	if err != nil || !s.WantsHead || !m.HasPredictionHead() || len(s.Experts.Lossy()) > 0 {
+	if !s.WantsHead || !m.HasPredictionHead() || len(s.Experts.Lossy()) > 0 {
+		return divide(m, s, card)
+	}
+	trial := s
+	trial.MeasuresHeadroom = false
+	without, err := divide(m, trial, card)
+	if err != nil {
 		return without, err
 	}
-	with, obstacle := divideWithHead(m, s, card, without)
-	if obstacle == nil {
-		with.HasHead = true
-		return with, nil
+	reason := ""
+	if obstacle := tryHead(m, trial, card, without); obstacle != nil {
+		m.DropPredictionHead()
+		reason = obstacle.Error()
 	}
-	m.DropPredictionHead()
-	without.NoHeadReason = obstacle.Error()
-	return without, nil
+	b, err := divide(m, s, card)
+	b.HasHead, b.NoHeadReason = reason == "", reason
+	return b, err
 }
 
-func divideWithHead(m *model.Model, s Settings, card device.Card, without Budget) (Budget, error) {
+// tryHead turns the head on, and says why it should not stay on.
+func tryHead(m *model.Model, s Settings, card device.Card, without Budget) error {
 	if err := m.UsePredictionHead(); err != nil {
-		return Budget{}, err
+		return err
 	}
 	with, err := divide(m, s, card)
 	switch {
 	case err != nil:
-		return with, fmt.Errorf("with it, %w", err)
+		return fmt.Errorf("with it, %w", err)
 	case with.Context < without.Context-without.Context/headContextDivisor:
-		return with, fmt.Errorf("its memory would cut the context from %d to %d tokens", without.Context, with.Context)
+		return fmt.Errorf("its memory would cut the context from %d to %d tokens", without.Context, with.Context)
 	case crowdsOut(with.CacheBytes, without.CacheBytes, with, without),
 		crowdsOut(with.GPU.CacheBytes, without.GPU.CacheBytes, with, without):
-		return with, errors.New("the expert cache needs its memory")
+		return errors.New("the expert cache needs its memory")
 	}
-	return with, nil
+	return nil
 }
 
 // crowdsOut reports whether a tier of the expert cache loses too much to the head, given its size with and without.

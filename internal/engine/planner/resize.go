@@ -1,9 +1,11 @@
 package planner
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/sluice/sluice/internal/device"
+	"github.com/sluice/sluice/internal/engine/experts"
 	"github.com/sluice/sluice/internal/engine/model"
 	"github.com/sluice/sluice/internal/host/memory"
 )
@@ -15,6 +17,11 @@ type Sizes struct {
 	// These are those of experts.Options.
 	CacheBytes int64
 	CacheShare float64
+}
+
+// MostCacheBytes is the most that the sizes let a cache have of experts that take allBytes.
+func (s Sizes) MostCacheBytes(allBytes int64) int64 {
+	return cmp.Or(experts.Options{CacheBytes: s.CacheBytes, CacheShare: s.CacheShare}.WantedBytes(allBytes), allBytes)
 }
 
 // WithSizes returns s with other sizes.

@@ -13,14 +13,11 @@ import (
 const stepTokens = 2 + draft.MaxDepth
 
 // Needs returns how far the pool and the context, which has so many tokens now, can shrink. Sequences that can be preempted need
-// room for only one at a time. An answer that only the context limits needs no more than it has, and ends at the new context.
+// room for only one at a time.
 func (q *Queue) Needs(context int) (needs kv.Needs) {
 	kept, largest := 0, 0
 	for _, s := range q.Tickets {
-		tokens := len(s.Table.Tokens()) + stepTokens
-		if end := s.Table.PromptTokens() + cmp.Or(s.Owner.MaxTokens, s.Owner.AskedTokens); s.Owner.AskedTokens > 0 && end < context {
-			tokens = max(tokens, end)
-		}
+		tokens := max(len(s.Table.Tokens())+stepTokens, s.promisedEnd(context))
 		needs.Context = max(needs.Context, min(tokens, context))
 		pages := s.Table.Cost(max(len(s.Table.Pages()), kv.PagesFor(tokens)))
 		if s.Owner.IsLease || s.Table.IsPrivate() {
@@ -32,6 +29,18 @@ func (q *Queue) Needs(context int) (needs kv.Needs) {
 	}
 	needs.Pages = min(max(kept+largest, round.Pieces(4*kept, 3)), q.pager.Pool.Limit) // see MayHoldPrivate
 	return needs
+}
+
+// promisedEnd is the length that a resize must leave room for. It is zero for an answer that only the context limits, which ends at
+// the new context. A lease cannot count on that, since it may hold only a part of the pool, and would fail before.
+func (s *Ticket) promisedEnd(context int) int {
+	if s.Owner.IsLease {
+		return s.LeaseEnd
+	}
+	if end := s.Table.PromptTokens() + cmp.Or(s.Owner.MaxTokens, s.Owner.AskedTokens); s.Owner.AskedTokens > 0 && end < context {
+		return end
+	}
+	return 0
 }
 
 // SetLimit changes the size of the pool, and evicts and preempts until it holds no more. If that cannot succeed, the size stays.

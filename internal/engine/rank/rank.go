@@ -48,6 +48,8 @@ type Ticket struct {
 	SparePages int
 	// WantedPages is the most that all sequences wanted together, at a time when the pool had run out. It is zero if it never did.
 	WantedPages int
+	// LeaseEnd is the length that a lease's running job may reach, or zero. A lease outlives the job that Owner describes.
+	LeaseEnd int
 
 	call       Call      // nil between calls
 	idleSince  time.Time // when the last call ended

@@ -10,7 +10,6 @@ import (
 	"crypto/hmac"
 	"crypto/sha256"
 	"errors"
-	"math"
 	"time"
 
 	"github.com/sluice/sluice/internal/host/memory"
@@ -35,17 +34,6 @@ type Change struct {
 type Cache struct {
 	Bytes int64   `json:"bytes,omitempty"`
 	Share float64 `json:"share,omitempty"` // of all experts, from 0 to 1
-}
-
-// Of returns the most that the flag lets a cache have of experts that take allBytes.
-func (c Cache) Of(allBytes int64) int64 {
-	switch {
-	case c.Share > 0:
-		return int64(math.Ceil(c.Share * float64(allBytes)))
-	case c.Bytes > 0:
-		return min(c.Bytes, allBytes)
-	}
-	return allBytes
 }
 
 // Validate refuses what no command line would give.

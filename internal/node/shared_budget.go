@@ -1,47 +1,6 @@
 package node
 
-import (
-	"github.com/sluice/sluice/internal/engine/planner"
-	"github.com/sluice/sluice/internal/host/memory"
-	"github.com/sluice/sluice/kernels"
-	"github.com/sluice/sluice/metrics"
-	"github.com/sluice/sluice/transfer"
-)
-
-func (n *Node) endLoading() {
-	if n.Orchestrator != nil {
-		n.Orchestrator.Metrics().SetLoading(false)
-	}
-}
-
-// describer returns snapshot, with what only the process knows added to its Setup.
-func (n *Node) describer(m *source, transport string, snapshot func() *metrics.Engine) func() *metrics.Engine {
-	flags := m.Flags
-	if m.name != m.file.ModelName() {
-		flags.Name = m.name
-	}
-	if m.config.KVType != kernels.KVF16 {
-		flags.KVType = m.config.KVType.String()
-	}
-	return func() *metrics.Engine {
-		e := snapshot()
-		if e == nil || e.Setup == nil {
-			return e
-		}
-		s := e.Setup
-		s.Model, s.Cores = flags, n.cores
-		if freeBytes, from, err := memory.Available(); err == nil {
-			s.MostMemoryBytes = planner.Host{FreeBytes: freeBytes, HeldBytes: memory.Resident(), Source: from}.AutoBytes()
-		}
-		if free := n.load.FreeCores(); free != nil {
-			s.FreeCores = new(min(*free, n.cores))
-		}
-		if transport == transfer.NATS || transport == transfer.SHM {
-			s.Transfer = transport
-		}
-		return e
-	}
-}
+import "github.com/sluice/sluice/metrics"
 
 // sharedBudget is the memory of a process whose models load for their first jobs.
 type sharedBudget struct {
