@@ -204,5 +204,5 @@ func showPictures(t *testing.T, b *browser.Tab, say func(string) string) {
 	if sent := say("And now?"); strings.Contains(sent, "image_url") || !strings.Contains(sent, "What are these?") {
 		t.Errorf("a model that does not see was sent %s", sent)
 	}
-	b.AwaitPart(".answer:last-child", "talker does not take pictures, so it was not sent the 3 pictures above", "talker · ")
+	b.AwaitPart(".answer:last-child", "talker does not take pictures, so 3 earlier pictures had to be left out", "talker · ")
 }

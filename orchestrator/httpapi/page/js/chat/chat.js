@@ -58,7 +58,7 @@ async function ask(text, signal) {
   const model = field("chosen").value;
   const unseen = canSee() ? 0 : sum(conversation.map(pictureCount));
   if (unseen > 0) {
-    const warning = `${model} does not take pictures, so it was not sent the ${count(unseen, "picture")} above.`;
+    const warning = `${model} does not take pictures, so ${count(unseen, "earlier picture")} had to be left out.`;
     answer.node.prepend(element("p", "warning", breakable(warning)));
   }
   byId("turns").append(element("div", "turn question", attached.map(thumbnail), text && element("p", "", text)), answer.node);
