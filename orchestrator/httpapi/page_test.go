@@ -109,7 +109,7 @@ func TestPageShowsEveryFigureAndNoMarkup(t *testing.T) {
 	b.Click(".opener")
 	b.AwaitPart(".facts", "QueuedMar 4 17:29:52", "Wait in the durable queue8 s", "Batch"+markup)
 	b.AwaitTexts(".interval:not(.axis) .name", "queue ", "attempt 1 given up: worker_lost", "queue ", "attempt 2 ",
-		"prefill b · 9 in, 1 out", "prefill → "+markup+" nats · 3 MiB", markup+" "+markup+" · 300 ms waiting for input")
+		"prefill b · 9 in, 1 out", "prefill → "+markup+" nats · 3 MiB", markup+" "+markup+" 300 ms waiting for input")
 	b.Await(`Math.round(100 * box(".track .idle").width / box(".track div:has(.idle)").width) === 75`)
 	const barsInTenths = `all(".track").map((track) => {
 		const whole = track.getBoundingClientRect(), bar = track.firstChild.getBoundingClientRect();

@@ -33,7 +33,7 @@ function intervalRow(interval, job) {
   const title = kind === "attempt" ? `attempt ${attempt}` : name;
   return coloured(element("li", `interval is-${kind}`,
     element("span", "name", title, " ", element("small", reason ? "bad" : "", describe(interval, job.model),
-      idleMS >= 1 && [" · ", element("span", "key idle-key", `${duration(idleMS)} waiting for input`)])),
+      idleMS >= 1 && [" ", element("span", "key idle-key", `${duration(idleMS)} waiting for input`)])),
     track,
     element("span", "number", duration(endMS - startMS))), entry);
 }
