@@ -46,7 +46,7 @@ type Request struct {
 // durable queue, whose results are announced under those names, unless their batch is private.
 type Label struct {
 	Batch string `json:"batch,omitempty"`
-	// GivenID is set if the job's ID is a hash of it.
+	// GivenID is set if the job's ID is a hash of it, unless it is free text.
 	GivenID string `json:"given_id,omitempty"`
 	// BatchHash stands for a Batch that may not be shown, so that those who know the name can list its jobs.
 	BatchHash string `json:"batch_hash,omitempty"`

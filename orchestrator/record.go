@@ -3,6 +3,7 @@ package orchestrator
 import (
 	"cmp"
 	"encoding/json"
+	"regexp"
 	"slices"
 	"time"
 
@@ -17,6 +18,9 @@ const (
 	// maxMergedDetails bounds the edges, and the parts, of that one.
 	maxMergedDetails = 256
 )
+
+// placeInFile matches the ids that `sluice submit` gives to jobs that have none.
+var placeInFile = regexp.MustCompile(`^(row|job) \d+$`)
 
 // readReports returns a report for each stage of the route. That of a stage that gave none is empty. Of two, the later counts.
 func (o *Orchestrator) readReports(a *attempt, encoded []json.RawMessage) []pathStage {
@@ -67,7 +71,10 @@ func (j *job) label() (label metrics.Label) {
 	r := j.request
 	switch {
 	case r.origin.Queued && !wire.IsPrivateBatch(r.batch) && r.id != j.ID:
-		label.Batch, label.GivenID = r.batch, r.id
+		label.Batch = r.batch
+		if wire.ValidID(r.id) || placeInFile.MatchString(r.id) { // any other may be a cell of a table, such as an address
+			label.GivenID = r.id
+		}
 	case r.batch != "":
 		label.BatchHash = wire.HashBytes([]byte(r.batch))
 	}
