@@ -34,7 +34,11 @@ type Request struct {
 	CompletionTokens int    `json:"completion_tokens"`
 	Stats            Stats  `json:"stats"`
 	// Holdup is absent if the job found workers with room at once.
-	Holdup Holdup `json:"holdup,omitzero"`
+	Holdup  Holdup  `json:"holdup,omitzero"`
+	Rival   Rival   `json:"rival,omitzero"`
+	Setback Setback `json:"setback,omitzero"`
+	// PauseMS is the longest time between two outputs, if that was far beyond the others.
+	PauseMS float64 `json:"pause_ms,omitempty"`
 	// Advice says what would have made the job faster, or let it succeed, on the workers as they were then.
 	Advice []string `json:"advice,omitempty"`
 

@@ -6,6 +6,8 @@ type Setup struct {
 	Layers   int        `json:"layers,omitempty"`   // of the whole model
 	Transfer string     `json:"transfer,omitempty"` // shm or nats, if --transfer forces one
 	MaxBatch int        `json:"max_batch,omitempty"`
+	// MaxQueued is the most jobs of a batch that run together. Setting --max-batch sets it too.
+	MaxQueued int `json:"max_queued,omitempty"`
 
 	Threads int `json:"threads"`
 	Cores   int `json:"cores"` // that the process may use
@@ -54,7 +56,7 @@ type GPUSetup struct {
 }
 
 // ModelFlags are the values with which another worker would load the same model. Each is empty for its default. Since every caller
-// may read them, a file is named without its folder.
+// of a server may read them, it names a file without its folder.
 type ModelFlags struct {
 	Name         string `json:"name,omitempty"` // in --model NAME=MODEL
 	Model        string `json:"model,omitempty"`
@@ -62,4 +64,10 @@ type ModelFlags struct {
 	Quant        string `json:"quant,omitempty"`
 	KVType       string `json:"kv_type,omitempty"`
 	ChatTemplate string `json:"chat_template,omitempty"`
+	// CacheDir is [HiddenDir] on a server.
+	CacheDir       string `json:"cache_dir,omitempty"`
+	ImageMaxTokens int    `json:"image_max_tokens,omitempty"`
 }
+
+// HiddenDir stands for a folder whose path is not told.
+const HiddenDir = "DIR"

@@ -130,6 +130,12 @@ const (
 	FigurePixels = "pixels"
 )
 
+// The figures of a job's pictures that advice reads.
+const (
+	FigureImageTokens = "image_tokens"
+	FigureLargeImages = "large_images" // that the model could scale down to half their tokens
+)
+
 // FigureKVWanted is the most tokens that an engine's sequences wanted together, if its KV ran out while it had the job.
 const FigureKVWanted = "kv_wanted_tokens"
 

@@ -38,6 +38,8 @@ type Summary struct {
 	FailedAdmitted map[string]int64 `json:"failed_admitted"`
 	// Refused counts the requests that were turned away before any job began, the most frequent first.
 	Refused []Refusal `json:"refused"`
+	// Overload is absent unless a request was refused as overloaded in the last five minutes.
+	Overload Overload `json:"overload,omitzero"`
 	// Evicted is always zero, since every job ends. It stays for the programs that read it.
 	Evicted int64 `json:"evicted,omitempty"`
 

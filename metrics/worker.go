@@ -75,6 +75,8 @@ type ExpertCache struct {
 	Warming bool `json:"warming,omitempty"`
 	// Packed says that experts are read from a pack.
 	Packed bool `json:"packed,omitempty"`
+	// HasNewPack says that one has been made since the start, and would be read after the next.
+	HasNewPack bool `json:"new_pack,omitempty"`
 	// Heat is the use of each expert, by layer and expert, on any common scale.
 	Heat [][]uint32 `json:"heat,omitempty"`
 	// Curve is the hit rate that other sizes would give, by rising size.

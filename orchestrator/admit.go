@@ -112,6 +112,7 @@ func (o *Orchestrator) checkAdmission(r *request) error {
 		return client.ErrOverloaded.Withf(
 			"other requests leave no memory for a job that must wait: try again later, or use the durable queue")
 	}
+	o.metrics.CountFullQueue(o.config.QueueLimit, o.waiting.jobs, len(r.jobs))
 	return client.ErrOverloaded.Withf("%d jobs are waiting already: try again later, or use the durable queue", o.waiting.jobs)
 }
 

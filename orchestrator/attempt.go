@@ -10,7 +10,9 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/internal/wire/protocol"
+	"github.com/sluice/sluice/metrics"
 )
 
 // attempt is one try at running a job, on one replica of each stage.
@@ -35,6 +37,7 @@ type attempt struct {
 	startNS, endNS int64
 	useful         interval      // the time that its reports divide, once it is over
 	retryReason    retryReason   // empty unless it was given up for another
+	partFailure    string        // what a split model has said of the part that it lost
 	reports        []sentReports // by position; nil until a stage sends any
 	reportTimer    *time.Timer
 }
@@ -52,8 +55,9 @@ const (
 )
 
 const (
-	lossyNumerics = "mixed_instruction_sets"
-	maxLosses     = 20
+	lossyNumerics  = "mixed_instruction_sets"
+	maxLosses      = 20
+	maxDetailBytes = 200
 	// payloadBytes is NATS's default limit, which every frame keeps to.
 	payloadBytes = 1 << 20
 	// tokenJSONBytes is the most that a token id takes in a JSON array.
@@ -136,6 +140,9 @@ func (o *Orchestrator) sendTo(a *attempt, frame protocol.Frame) error {
 // retry puts an attempt's job back in the wait queue, or ends it if it has had all its attempts.
 func (o *Orchestrator) retry(a *attempt, why retryReason, culprit *replica) {
 	j := a.job
+	if why != workerBusy {
+		j.setback = setbackOf(why, culprit, a.partFailure)
+	}
 	switch why {
 	case workerDied, workerStalled:
 		j.failures++
@@ -160,6 +167,15 @@ func (o *Orchestrator) retry(a *attempt, why retryReason, culprit *replica) {
 		}
 		o.requeue(a, why)
 	}
+}
+
+func setbackOf(why retryReason, culprit *replica, partFailure string) metrics.Setback {
+	w := culprit.worker
+	setback := metrics.Setback{Reason: string(why), Stage: culprit.Stage, Replica: w.Replica}
+	if why == workerDied || why == workerLeft {
+		setback.Detail = wire.Clip(cmp.Or(partFailure, w.Fault), maxDetailBytes)
+	}
+	return setback
 }
 
 func (o *Orchestrator) requeue(a *attempt, why retryReason) {

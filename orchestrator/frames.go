@@ -53,8 +53,10 @@ func (o *Orchestrator) handleFailure(a *attempt, frame *protocol.Frame) {
 		o.retry(a, messageLost, sender)
 	case errors.Is(cause, protocol.ErrPartLost):
 		sender.full = true // the news that its ring has ended may still be on its way
+		a.partFailure = cause.Message
 		o.retry(a, workerDied, sender)
 	case errors.Is(cause, protocol.ErrPartLeft):
+		a.partFailure = cause.Message
 		o.retry(a, workerLeft, sender)
 	case errors.Is(cause, protocol.ErrFault):
 		o.handleFault(a, sender, cause.Message)

@@ -34,6 +34,7 @@ type job struct {
 	noWorkerBeats int
 	// failures counts attempts that ended in a dead or stalled worker, and losses those that lost a message.
 	failures, losses int
+	setback          metrics.Setback // the last
 
 	output output
 	// claimedBytes is the memory claimed for the output. A job whose output once found no room must claim reserveBytes to start.

@@ -12,6 +12,7 @@ type timeline struct {
 	work             metrics.Ledger // what those reports have divided so far
 
 	firstOutputNS, lastOutputNS int64
+	gaps                        outputGaps
 	retries                     int
 	// recovering lasts from a failure to the next attempt, or if the job had output, until it has more.
 	// That is the pause which the caller sees, and includes computing again what was lost.
@@ -44,6 +45,8 @@ func (t *timeline) output(nowNS int64) {
 	if t.recovering {
 		t.charge(&t.retryNS, nowNS)
 		t.recovering = false
+	} else if t.lastOutputNS > 0 {
+		t.gaps.add(nowNS - t.lastOutputNS)
 	}
 	t.lastOutputNS = nowNS
 	if t.firstOutputNS == 0 {
@@ -79,6 +82,8 @@ func (t *timeline) end(isRunning bool, nowNS int64) (useful interval) {
 		t.charge(&t.retryNS, nowNS)
 	case !isRunning:
 		t.charge(&t.queueNS, nowNS)
+	case t.lastOutputNS > 0:
+		t.gaps.add(nowNS - t.lastOutputNS)
 	}
 	return interval{t.markNS, nowNS}
 }

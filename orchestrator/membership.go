@@ -46,6 +46,7 @@ type worker struct {
 	clock         wire.RemoteClock
 	link          link
 	held          heldMemory
+	ended         endedWork
 	warnedOfName  bool // the log has said that a later worker has its name
 	warnedOfFault bool
 }

@@ -62,7 +62,7 @@ func (j *job) newRecord() metrics.Request {
 	stats := metrics.Stats{E2E: e2e, Stages: []metrics.Stage{}, Edges: []metrics.Edge{}}
 	return metrics.Request{
 		ID: j.ID, Admitted: j.admitted, Source: j.request.source, Holdup: j.request.holdups.longest(), ErrorStage: j.errorStage,
-		Label: j.label(), Stats: stats,
+		Label: j.label(), Setback: j.setback, Stats: stats,
 	}
 }
 
@@ -108,8 +108,10 @@ func (j *job) addWork(record *metrics.Request, a *attempt, path []pathStage) met
 }
 
 // addLastAttempt adds the attempt with which a job has ended to its record.
-func (j *job) addLastAttempt(record *metrics.Request, a *attempt, path []pathStage) {
-	record.Model = j.model
+func (o *Orchestrator) addLastAttempt(record *metrics.Request, a *attempt, path []pathStage) {
+	j := a.job
+	record.Model, record.Rival = j.model, o.rivalOf(a, path)
+	a.noteEnded(path)
 	j.attempts = append(j.attempts, j.addWork(record, a, path))
 }
 
@@ -172,7 +174,7 @@ func (j *job) edgeBetween(from, to pathStage) metrics.Edge {
 
 // finishRecord completes the record of a job that ended at endNS, and has it observed.
 func (o *Orchestrator) finishRecord(j *job, record *metrics.Request, endNS int64) *metrics.Stats {
-	record.Stats.Attempts = j.attempts
+	record.Stats.Attempts, record.PauseMS = j.attempts, j.timeline.gaps.pauseMS()
 	record.Finish(time.Duration(endNS-j.timeline.admittedNS), j.timeline.ledger())
 	o.observe(j, *record)
 	return &record.Stats

@@ -32,7 +32,7 @@ func (o *Orchestrator) assemble(result client.Result, a *attempt, encoded []json
 	o.settle(j)
 	a.endNS, a.useful = arrivedNS, j.timeline.end(true, arrivedNS)
 	record := j.newRecord()
-	j.addLastAttempt(&record, a, path)
+	o.addLastAttempt(&record, a, path)
 	record.FinishReason = result.FinishReason
 	if usage := result.Usage; usage != nil && !j.needs.onlyTokenizes {
 		record.PromptTokens, record.CompletionTokens = usage.PromptTokens, usage.CompletionTokens

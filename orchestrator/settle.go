@@ -54,6 +54,13 @@ func (o *Orchestrator) handleReports(a *attempt, frame *protocol.Frame) {
 	o.settleIfReported(a)
 }
 
+func (a *attempt) reportsSoFar() (encoded []json.RawMessage) {
+	for _, sent := range a.reports {
+		encoded = append(encoded, sent.encoded...)
+	}
+	return encoded
+}
+
 func (a *attempt) hasAnswered(position int) bool {
 	return a.reports != nil && a.reports[position].isLast
 }
@@ -87,7 +94,7 @@ func (o *Orchestrator) settle(j *job) {
 	}
 	if a.retryReason == "" {
 		record := j.newRecord()
-		j.addLastAttempt(&record, a, path)
+		o.addLastAttempt(&record, a, path)
 		o.answerFailure(j, record)
 		return
 	}
@@ -97,11 +104,7 @@ func (o *Orchestrator) settle(j *job) {
 
 // unfinishedPath returns the stages that a given-up attempt had reached, as they were at the end of its useful time.
 func (o *Orchestrator) unfinishedPath(a *attempt) []pathStage {
-	var encoded []json.RawMessage
-	for _, sent := range a.reports {
-		encoded = append(encoded, sent.encoded...)
-	}
-	path := o.readReports(a, encoded)
+	path := o.readReports(a, a.reportsSoFar())
 	for last := len(path) - 1; last >= 0 && path[last].EndedNS == 0 && !a.isKnownToHaveReached(last); last-- {
 		path = path[:last]
 	}

@@ -161,6 +161,7 @@ func (r *rig) send(l burst) []metrics.RecentRequest {
 // pipelineOf returns what advice knew when a summary was made.
 func pipelineOf(s metrics.Summary, url string) *advice.Pipeline {
 	p := &advice.Pipeline{Stages: node.ModelStages(), Workers: s.Workers, URL: url, Models: map[string]metrics.ModelFlags{}}
+	p.Overload = s.Overload
 	for _, w := range s.Workers {
 		if w.Engine != nil && w.Engine.Setup != nil {
 			p.Models[w.Model] = w.Engine.Setup.Model
@@ -196,7 +197,7 @@ func blame(entry string, kind advice.Kind, p *advice.Pipeline, jobs []metrics.Re
 }
 
 var (
-	printedRestart = regexp.MustCompile("(?:Restart|give) (\\S+) (?:with )?`(--[^`]+)`")
+	printedRestart = regexp.MustCompile("(?:Restart|start) (\\S+) with `(--[^`]+)`")
 	printedCommand = regexp.MustCompile("`sluice ((\\w+) [^`]+)`")
 )
 
@@ -213,7 +214,7 @@ func (r *rig) follow(text string) {
 	}
 }
 
-// runCommands gives a text's commands to a shell, in the model's folder.
+// runCommands gives a text's commands to a shell, in the model's folder. They find the workers' --cache-dir only if they name it.
 func (r *rig) runCommands(text string) {
 	r.Helper()
 	commands := printedCommand.FindAllStringSubmatch(text, -1)
@@ -222,8 +223,8 @@ func (r *rig) runCommands(text string) {
 	}
 	for _, match := range commands {
 		self := command(r)
-		cmd := exec.Command("sh", "-c", `exec "$0" `+match[1], self.Path)
-		cmd.Dir, cmd.Env = filepath.Dir(r.model), append(self.Env, "SLUICE_CACHE_DIR="+r.cacheDir, "SLUICE_SHM_DIR="+r.TempDir())
+		cmd := exec.Command("sh", "-c", `exec "$0" `+strings.Replace(match[1], " DIR", ` "$1"`, 1), self.Path, r.cacheDir)
+		cmd.Dir, cmd.Env = filepath.Dir(r.model), append(self.Env, "SLUICE_CACHE_DIR="+r.TempDir(), "SLUICE_SHM_DIR="+r.TempDir())
 		if match[2] == "worker" {
 			replica := fmt.Sprint("advised-", len(r.processes))
 			cmd.Env = append(cmd.Env, "SLUICE_REPLICA="+replica)

@@ -3,13 +3,18 @@
 package main
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
+	"time"
 
 	"github.com/spf13/pflag"
 
@@ -18,7 +23,9 @@ import (
 	"github.com/sluice/sluice/internal/checkpoint/synth"
 	"github.com/sluice/sluice/internal/device"
 	"github.com/sluice/sluice/internal/device/devicetest"
+	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/node"
+	"github.com/sluice/sluice/internal/test/testmodel"
 	"github.com/sluice/sluice/metrics"
 	"github.com/sluice/sluice/metrics/advice"
 )
@@ -36,6 +43,8 @@ func TestEveryKindOfAdviceWorksAsPrinted(t *testing.T) {
 		advice.ExpertCache: {"expert-cache", tryExpertCache}, advice.ModelMemory: {"models", tryModelMemory},
 		advice.Threads: {"threads", tryThreads}, advice.Transfer: {"transfer", tryTransfer}, advice.MoveLayers: {"layers", tryMoveLayers},
 		advice.DrainTimeout: {"drain-timeout", tryDrainTimeout}, advice.VRAM: {"vram", tryVRAM}, advice.Hybrid: {"hybrid", tryHybrid},
+		advice.SpreadPrompts: {"prompts", trySpreadPrompts}, advice.ImageTokens: {"images", tryImageTokens},
+		advice.QueueLimit: {"queue-limit", tryQueueLimit}, advice.UsePack: {"new-pack", tryUsePack},
 	}
 	for kind := advice.Finding + 1; kind < advice.Kinds; kind++ {
 		trial, exists := trials[kind]
@@ -113,7 +122,7 @@ func tryStartPart(t *testing.T, kind advice.Kind) {
 func (r *rig) supplyWorker(kind advice.Kind) {
 	text, before := r.provoke(kind, r.sender(oneShortJob))
 	explanation := sluice(r, "explain", before[0].ID, "--nats", r.front.url("nats")).stdout
-	if !strings.Contains(strings.Join(strings.Fields(strings.ReplaceAll(explanation, "\\\n", "")), " "), text) || strings.Contains(explanation, filepath.Dir(r.model)) {
+	if !strings.Contains(explanation, " sluice "+printedCommand.FindStringSubmatch(text)[1]+"\n") || strings.Contains(explanation, filepath.Dir(r.model)) {
 		r.Errorf("want %q, and no folder, in\n%s", text, explanation)
 	}
 	r.follow(strings.Join(r.summary().Advice, " "))
@@ -127,6 +136,13 @@ func tryMaxBatch(t *testing.T, kind advice.Kind) {
 	flags := []string{"--max-batch", "1", "--prefill-chunk", "8"} // so that a larger batch needs more memory
 	r.start("a", append([]string{"serve", "--memory", r.leastMemory(flags...)}, flags...)...)
 	r.makeRoom(kind, burst{requests: 1, choices: 24, promptTokens: 4, maxTokens: 4})
+
+	r.start("a", "serve") // whose batches from the queue are larger than its decode steps
+	queued := r.row("a").Engine.Setup.MaxQueued
+	r.makeRoom(kind, burst{requests: 1, choices: 60, promptTokens: 4, maxTokens: 4})
+	if now := r.row("a").Engine.Setup.MaxQueued; queued <= 64 || now < queued {
+		t.Errorf("a batch had %d jobs at once, and now has %d", queued, now)
+	}
 }
 
 func tryAddWorker(t *testing.T, kind advice.Kind) {
@@ -181,16 +197,129 @@ func tryExpertCache(t *testing.T, kind advice.Kind) {
 	r.wantNone(kind, "expert_wait", r.send(oneLongerJob))
 }
 
+// tryPack counts the reads of a miss, and makes each take a millisecond of a disk that does one at a time.
 func tryPack(t *testing.T, kind advice.Kind) {
 	r := newRig(t, manyExperts)
 	r.start("a", "serve", "--expert-cache", "20%")
 	text, _ := r.provoke(kind, r.sender(oneLongerJob))
+	if strings.Contains(text, r.cacheDir) {
+		t.Errorf("every caller is told the server's folder: %s", text)
+	}
+	onSlowDisk := func() (reads int, waitMS float64) {
+		disk := &slowDisk{}
+		config := engineConfig(r, "", "--expert-cache", "20%", "--expert-profile", "off")
+		config.Experts.CacheDir, config.Experts.WrapReader = r.cacheDir, func(file io.ReaderAt) io.ReaderAt { return fileOn{disk, file} }
+		result, _ := r.runTwice(config, 4)
+		return disk.reads, result.Stats.Ledger["expert_wait"]
+	}
+	readsBefore, waitBeforeMS := onSlowDisk()
 	r.follow(text)
+	eventually(t, "the wait is shorter", func() bool { // a loaded machine can only make it longer
+		reads, waitMS := onSlowDisk()
+		if reads > readsBefore/2 {
+			t.Fatalf("reads went from %d to %d", readsBefore, reads)
+		}
+		return waitMS < 0.75*waitBeforeMS
+	})
+}
+
+type slowDisk struct {
+	sync.Mutex
+	reads int
+}
+
+type fileOn struct {
+	disk *slowDisk
+	file io.ReaderAt
+}
+
+func (f fileOn) ReadAt(p []byte, offset int64) (int, error) {
+	f.disk.Lock()
+	f.disk.reads++
+	time.Sleep(time.Millisecond)
+	f.disk.Unlock()
+	return f.file.ReadAt(p, offset)
+}
+
+func tryUsePack(t *testing.T, kind advice.Kind) {
+	r := newRig(t, manyExperts)
+	r.start("a", "serve", "--expert-cache", "20%")
+	r.wantNone(kind, "expert_wait", r.send(oneLongerJob))
+	sluice(t, "experts", "pack", "--model", r.model, "--cache-dir", r.cacheDir).succeeded(t)
+	_, jobs := r.provoke(kind, r.sender(oneLongerJob))
+	r.wantNone(advice.Pack, "expert_wait", jobs)
 	r.restart("a")
 	if !r.row("a").Engine.ExpertCache.Packed {
 		t.Error("the worker does not read the pack")
 	}
 	r.wantNone(kind, "expert_wait", r.send(oneLongerJob))
+}
+
+func trySpreadPrompts(t *testing.T, kind advice.Kind) {
+	r := newRig(t, nil)
+	r.start("a", "serve")
+	jobs := client.New(connect(t, r.front.url("nats")), "")
+	// The chat lasts from before the long prompt until that is answered.
+	var long client.Result
+	chatBesidePrompt := func() []metrics.RecentRequest {
+		r.prompts++
+		chat := client.Job{ID: fmt.Sprint("chat-", r.prompts), Prompt: client.Prompt{Tokens: []int32{7}}, MaxTokens: new(2000), IgnoreEOS: true}
+		_, err := jobs.Stream(t.Context(), chat, func(client.Delta) (err error) {
+			prompt := client.Prompt{Tokens: slices.Repeat([]int32{int32(r.prompts % 250)}, 1000)}
+			long, err = jobs.Submit(t.Context(), client.Job{Prompt: prompt, MaxTokens: new(1)})
+			return cmp.Or(err, io.EOF)
+		})
+		if !errors.Is(err, io.EOF) {
+			t.Fatal(err)
+		}
+		var recent []metrics.RecentRequest
+		eventually(t, "the chat has ended", func() bool {
+			recent = slices.DeleteFunc(r.summary().Recent, func(job metrics.RecentRequest) bool { return job.ID != chat.ID })
+			return len(recent) > 0
+		})
+		return recent
+	}
+	// On a loaded machine the chat may end before the prompt arrives.
+	eventually(t, "the prompt is named", func() bool {
+		rival := chatBesidePrompt()[0].Evidence.Rival
+		return rival.Job == long.ID
+	})
+	text, _ := r.provoke(kind, chatBesidePrompt)
+	r.follow(text)
+	var after []metrics.RecentRequest
+	eventually(t, "the chat and the prompt have a worker each", func() bool {
+		after = chatBesidePrompt()
+		return long.Stats.Stages[0].Replica != after[0].Evidence.Replicas["decode"]
+	})
+	r.wantNone(kind, "batch_wait", after)
+}
+
+func tryImageTokens(t *testing.T, kind advice.Kind) {
+	r := newRig(t, nil)
+	r.model = testmodel.Seeing(t, "qwen3_5_moe")
+	r.start("a", "serve")
+	look := func(width, height int) []metrics.RecentRequest {
+		postFor[client.Result](t, r.front.url("http")+"/v1/jobs", pictureJob(testmodel.PNG(t, width, height, 1)))
+		return r.summary().Recent[:1]
+	}
+	before := look(60, 40)
+	r.follow(blame("encode", kind, pipelineOf(r.summary(), r.front.url("nats")), before))
+	textTokens := before[0].PromptTokens - before[0].Evidence.ImageTokens
+	wantLess(t, 0.6, before, look(60, 40), func(job metrics.RecentRequest) float64 { return float64(job.PromptTokens - textTokens) })
+	r.wantNone(kind, "prefill", r.send(oneShortJob))
+}
+
+func tryQueueLimit(t *testing.T, kind advice.Kind) {
+	r := newRig(t, nil)
+	r.start("a", "serve", "--max-batch", "2", "--queue-limit", "2")
+	r.wantNone(kind, "queue", r.send(oneShortJob))
+	crowd := burst{requests: 3, choices: 8, promptTokens: 4, maxTokens: 32}
+	text, _ := r.provoke(kind, r.sender(crowd))
+	r.restart("a", printedFlags(t, text)...)
+	r.send(crowd)
+	if s := r.summary(); s.Requests != 24 || s.Overload.Requests > 0 {
+		t.Errorf("%d jobs were answered, and the refusals are %+v", s.Requests, s.Refused)
+	}
 }
 
 func tryModelMemory(t *testing.T, kind advice.Kind) {
@@ -254,12 +383,18 @@ func tryMoveLayers(t *testing.T, kind advice.Kind) {
 	r.start("b", "worker", "--layers", "1-11")
 	r.front.awaitServing()
 	r.wantNone(kind, "decode", r.send(oneShortJob))
-	text, _ := r.provoke(kind, r.sender(burst{requests: 1, choices: 8, promptTokens: 4, maxTokens: 16}))
+	crowd := burst{requests: 1, choices: 8, promptTokens: 4, maxTokens: 16}
+	text, before := r.provoke(kind, r.sender(crowd))
 	r.follow(text)
 	r.front.awaitServing()
-	if after := r.send(oneShortJob)[0]; after.ErrorCode != "" || after.Parts[0].Layers == "0-0" {
-		t.Errorf("the job ended with %q on %+v", after.ErrorCode, after.Parts)
-	}
+	wantLess(t, 0.95, before, r.send(crowd), func(job metrics.RecentRequest) (mostExpertsUsed float64) {
+		for _, part := range job.Parts {
+			if part.Experts != nil {
+				mostExpertsUsed = max(mostExpertsUsed, float64(part.Experts.Hits+part.Experts.Misses))
+			}
+		}
+		return mostExpertsUsed
+	})
 }
 
 func tryDrainTimeout(t *testing.T, kind advice.Kind) {
@@ -286,7 +421,7 @@ func tryDrainTimeout(t *testing.T, kind advice.Kind) {
 	var before []metrics.RecentRequest
 	eventually(t, "a job outlasts its worker", func() bool {
 		before = stopDuringJob(fmt.Sprint("a", len(r.processes)), "--drain-timeout", "0s")
-		return before[0].Evidence.RetryReason != ""
+		return before[0].Evidence.Setback.Reason != ""
 	})
 	text := blame("retry", kind, pipelineOf(r.summary(), r.front.url("nats")), before)
 	after := stopDuringJob("b", printedFlags(t, text)...)
@@ -304,29 +439,39 @@ func printedFlags(t *testing.T, text string) []string {
 	return strings.Fields(match[1])
 }
 
-// onFakeGPU runs a job twice with the flags of `sluice run`. It returns the second's figures, and its advice if its time is in entry.
-func (r *rig) onFakeGPU(kind advice.Kind, entry string, args ...string) (used metrics.GPUExperts, text string) {
-	r.Helper()
+// engineConfig reads the flags of `sluice run`.
+func engineConfig(r *rig, onDevice string, args ...string) engine.Config {
 	var f engineFlags
 	flags := pflag.NewFlagSet("run", pflag.ContinueOnError)
 	f.register(flags)
 	check(r, flags.Parse(slices.Concat([]string{"--threads", "1", "--prefetch", "off", "--prefix-cache", "off"}, args)))
-	f.gpu.device = deviceCUDA
-	config := f.config(&app{}, &modelFlags{})
-	config.GPU.Open = func() (device.Card, error) { return devicetest.New(r, 256<<20), nil }
+	f.gpu.device = cmp.Or(onDevice, f.gpu.device)
+	return f.config(&app{}, &modelFlags{})
+}
+
+// runTwice runs a job twice in this process, and returns the second's result.
+func (r *rig) runTwice(config engine.Config, tokens int) (result client.Result, _ metrics.Summary) {
+	r.Helper()
 	file, err := gguf.Open(r.model)
 	check(r, err)
 	n, err := node.StartLocal(r.Context(), file, node.Local{Engine: config})
 	check(r, err)
 	defer n.Close()
-	job := client.Job{Prompt: client.Prompt{Tokens: []int32{7}}, MaxTokens: new(24), IgnoreEOS: true, Seed: new(int64(1))}
+	job := client.Job{Prompt: client.Prompt{Tokens: []int32{7}}, MaxTokens: &tokens, IgnoreEOS: true, Seed: new(int64(1))}
 	for range 2 {
-		result, err := client.New(n.Conn, "").Submit(r.Context(), job)
+		result, err = client.New(n.Conn, "").Submit(r.Context(), job)
 		check(r, err)
-		used = *result.Stats.Experts.GPU
 	}
-	summary := n.Orchestrator.Metrics().Summary()
-	return used, blame(entry, kind, pipelineOf(summary, ""), summary.Recent[:1])
+	return result, n.Orchestrator.Metrics().Summary()
+}
+
+// onFakeGPU returns a job's figures with these flags, and its advice if its time is in entry.
+func (r *rig) onFakeGPU(kind advice.Kind, entry string, args ...string) (used metrics.GPUExperts, text string) {
+	r.Helper()
+	config := engineConfig(r, deviceCUDA, args...)
+	config.GPU.Open = func() (device.Card, error) { return devicetest.New(r, 256<<20), nil }
+	result, summary := r.runTwice(config, 24)
+	return *result.Stats.Experts.GPU, blame(entry, kind, pipelineOf(summary, ""), summary.Recent[:1])
 }
 
 func tryVRAM(t *testing.T, kind advice.Kind) {

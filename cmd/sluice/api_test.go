@@ -36,9 +36,9 @@ func TestPublicNamesAreChosen(t *testing.T) {
 			Edge Edge.Add Edge.TimeMS Engine Evidence ExpertCache Experts Experts.Add
 			Experts.HitRate Explanation Explanation.Row Explanations Figure Figure.UnmarshalJSON Figures Flow GPUExperts GPUSetup Headroom
 			History HistoryQuery HistoryQuery.Validate HistoryRow Holdup Interval Label Latency Ledger Ledger.Bottleneck
-			Ledger.TotalMS LedgerEntries Milliseconds ModelFlags ModelSummary Part Part.AddTo Prediction RecentRequest Refusal Request
-			Request.AddEdge Request.AddStage Request.Arrived
-			Request.Finish Rule Setup Share Source Stage Stage.Add StageSummary Stats Stats.AllAttempts Stats.Timeline
+			Ledger.TotalMS LedgerEntries Milliseconds ModelFlags ModelSummary Overload Part Part.AddTo Prediction RecentRequest Refusal
+			Request Request.AddEdge Request.AddStage Request.Arrived
+			Request.Finish Rival Rule Setback Setup Share Source Stage Stage.Add StageSummary Stats Stats.AllAttempts Stats.Timeline
 			Summary Summary.MarshalJSON TraceContext VRAMCache Worker`,
 		"orchestrator": `Config DefaultConfig Health Orchestrator Orchestrator.Allowance Orchestrator.Batches Orchestrator.Cancel
 			Orchestrator.Close Orchestrator.Drain Orchestrator.Explain Orchestrator.FindModel Orchestrator.Health

@@ -63,7 +63,7 @@ func (f *runFlags) run(ctx context.Context, a *app, args []string) error {
 	}
 
 	local := node.Local{
-		Flags:        f.model.public(),
+		Flags:        f.model.private(),
 		Pictures:     f.vision.options,
 		Engine:       f.engine.config(a, &f.model),
 		Orchestrator: orchestrator.Config{QueueLimit: 1 + max(f.input.batch.concurrency, engine.MaxBatch)},

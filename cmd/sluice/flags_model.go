@@ -110,15 +110,28 @@ func (f *modelFlags) openWithTokenizer(ctx context.Context, a *app) (*gguf.File,
 	return file, tok, nil
 }
 
+// private returns the flags as advice may print them to the one who gave them.
+func (f *modelFlags) private() metrics.ModelFlags {
+	flags := metrics.ModelFlags{Model: f.model, ChatTemplate: f.template}
+	if f.quant != checkpoint.Quants()[0] {
+		flags.Quant = f.quant
+	}
+	if f.cacheDir != defaultCacheDir() {
+		flags.CacheDir = f.cacheDir
+	}
+	return flags
+}
+
 // public returns the flags as advice may print them to anyone: without folders.
-func (f *modelFlags) public() metrics.ModelFlags {
-	flags := metrics.ModelFlags{Model: f.model}
+func (f *modelFlags) public(vision *visionFlags) metrics.ModelFlags {
+	flags := f.private()
+	flags.ImageMaxTokens = vision.options.MostRows
 	if _, err := os.Stat(f.model); err == nil {
 		path, _ := filepath.Abs(f.model) // so that "." has a name
 		flags.Model, flags.IsFile = filepath.Base(path), true
 	}
-	if f.quant != checkpoint.Quants()[0] {
-		flags.Quant = f.quant
+	if flags.CacheDir != "" {
+		flags.CacheDir = metrics.HiddenDir
 	}
 	if f.template != "" {
 		flags.ChatTemplate = filepath.Base(f.template)

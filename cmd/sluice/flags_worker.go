@@ -105,7 +105,7 @@ func (f *workerFlags) open(ctx context.Context, a *app, names []string) (files [
 		}
 		name := cmp.Or(m.name, file.ModelName())
 		isTaken := slices.ContainsFunc(files, func(other node.NamedFile) bool { return other.Name == name })
-		files = append(files, node.NamedFile{Name: name, File: file, Flags: f.model.public()})
+		files = append(files, node.NamedFile{Name: name, File: file, Flags: f.model.public(&f.vision)})
 		if isTaken {
 			return files, wrongCall("two models have the name %s: give one another, with --model NAME=%s", name, m.model)
 		}

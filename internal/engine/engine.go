@@ -310,6 +310,7 @@ func (e *Engine) Snapshot() *metrics.Engine {
 	s := &metrics.Engine{Sequences: sequences, KVBytes: p.Bytes(p.Pool.Used() - idle), Preemptions: e.queue.Preemptions}
 	s.KVIdleBytes, s.KVLimitBytes = p.Bytes(idle), p.Bytes(p.Pool.Limit)
 	s.Setup = e.hardware.Setup(e.info.Budget, e.sizes)
+	s.Setup.MaxQueued = e.info.MaxBackground
 	e.mu.Unlock()
 	e.hardware.Describe(s)
 	return s

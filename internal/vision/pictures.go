@@ -51,6 +51,13 @@ func (m *Model) Warning(p *Picture) string {
 		p.label, own.Rows(), p.Layout.Rows(), m.options.MostRows)
 }
 
+// CanHalve reports whether an Options.MostRows of half of a picture's rows would take about half of them.
+func (m *Model) CanHalve(p *Picture) bool {
+	rows := p.Layout.Rows()
+	smaller, err := m.unlimited.WithAtMost(max(1, rows/2)).Layout(p.Width, p.Height)
+	return err == nil && smaller.Rows() <= rows*3/5
+}
+
 // tileBytes is what it takes to encode a tile of a rendered picture, on the Go heap and off it.
 func (m *Model) tileBytes(p *Picture) (heapBytes, mappedBytes int64) {
 	tile := p.Layout.Tiles[0] // all have one size

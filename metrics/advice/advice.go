@@ -12,6 +12,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/dustin/go-humanize"
+
 	"github.com/sluice/sluice/metrics"
 )
 
@@ -35,6 +37,10 @@ const (
 	MoveLayers
 	VRAM
 	Hybrid
+	SpreadPrompts
+	ImageTokens
+	QueueLimit
+	UsePack
 
 	// Kinds is the number of kinds.
 	Kinds
@@ -65,12 +71,13 @@ type Pipeline struct {
 	URL, Prefix string
 	// IsLoading says that the orchestrator's own process will have a worker, once its model is loaded.
 	IsLoading bool
+	Overload  metrics.Overload
 }
 
 const (
 	// quickMS is the time under which nobody asks why a job was slow.
 	quickMS = 100
-	// An entry that is not the bottleneck is looked into from this share of the time.
+	// An entry that is not the bottleneck is explained from this share of the time.
 	leastShare = 0.1
 )
 
@@ -105,7 +112,7 @@ func (p *Pipeline) ForJob(job *metrics.RecentRequest) []Item {
 	default:
 		outcome = "The job failed. "
 	}
-	c := inquiry{Pipeline: p, jobs: []metrics.RecentRequest{*job}, ledger: job.Ledger, totalMS: job.TotalMS}
+	c := inquiry{Pipeline: p, jobs: []metrics.RecentRequest{*job}, ledger: job.Ledger, totalMS: job.TotalMS, isTroubled: outcome != ""}
 	return c.run(outcome+"The bottleneck was", "its "+duration(job.TotalMS))
 }
 
@@ -137,7 +144,8 @@ func (p *Pipeline) ForJobs(jobs []metrics.RecentRequest, areWaiting bool) (items
 			addMissing(job.Model, job.Evidence.Holdup.Stage)
 		}
 	}
-	return append(items, c.run("The bottleneck is", "the time of recent jobs")...)
+	c.isTroubled = len(items) > 0 || p.Overload.Requests > 0
+	return slices.Concat(items, p.explainOverload(), c.run("The bottleneck is", "recent jobs' time"))
 }
 
 // inquiry looks into the ledger of some jobs.
@@ -148,11 +156,15 @@ type inquiry struct {
 	totalMS float64
 
 	remedies []Item
+	said     []string
+	// normalEntries counts those whose time was nobody's fault. isTroubled says that something else is amiss.
+	normalEntries int
+	isTroubled    bool
 	// hasSpentMemory says that a remedy takes memory. A second one would count on the same bytes, and both together might not start.
 	hasSpentMemory bool
 }
 
-// run explains the bottleneck, and then each other large entry that has a remedy.
+// run explains the bottleneck, and then each other large entry.
 func (c *inquiry) run(opening, whole string) (items []Item) {
 	entries := slices.SortedFunc(maps.Keys(c.ledger), func(a, b string) int {
 		return cmp.Or(cmp.Compare(c.ledger[b], c.ledger[a]), cmp.Compare(a, b))
@@ -163,16 +175,32 @@ func (c *inquiry) run(opening, whole string) (items []Item) {
 			break
 		}
 		before := len(c.remedies)
-		finding := c.explain(entry)
-		switch {
-		case i == 0:
-			items = append(items, Item{Finding, fmt.Sprintf("%s %s, with %.0f%% of %s. %s", opening, entry, 100*share, whole, finding)})
-		case len(c.remedies) > before:
-			items = append(items, Item{Finding, fmt.Sprintf("Another %.0f%% is %s. %s", 100*share, entry, finding)})
+		heading := fmt.Sprintf("Another %.0f%% went to %s.", 100*share, entry)
+		if i == 0 {
+			heading = fmt.Sprintf("%s %s, with %.0f%% of %s.", opening, entry, 100*share, whole)
 		}
+		items = append(items, Item{Finding, sentences(heading, c.explainWithPause(entry))})
 		items = append(items, c.remedies[before:]...)
 	}
+	if len(items) > 0 && len(items) == c.normalEntries && !c.isTroubled {
+		items[0].Text += " Nothing needs changing."
+	}
 	return items
+}
+
+// normal returns the finding for an entry that needs no remedy.
+func (c *inquiry) normal(finding string) string {
+	c.normalEntries++
+	return finding
+}
+
+// once returns a sentence that several entries share, the first time.
+func (c *inquiry) once(sentence string) string {
+	if slices.Contains(c.said, sentence) {
+		return ""
+	}
+	c.said = append(c.said, sentence)
+	return sentence
 }
 
 // explain says what an entry's time was, and proposes its remedies.
@@ -193,16 +221,15 @@ func (c *inquiry) explain(entry string) string {
 	case metrics.LedgerExpertCopy:
 		return c.explainExpertCopy()
 	case metrics.LedgerTableWait:
-		return sentences("Rows of the n-gram table were read from disk. No cache holds them, so only a disk that is quicker at small "+
-			"reads would help.", c.slowestPart())
+		return sentences("Rows of the n-gram table were read from disk. Only a faster disk would help.", c.slowestPart())
 	case metrics.LedgerPreprocess:
-		return "That was the chat template and the tokenizer. Only shorter prompts, or token ids, take less."
+		return c.normal("That was the chat template and the tokenizer.")
 	case metrics.LedgerOther:
-		return "No stage accounts for it: look for a starved host, or a slow link to NATS."
+		return "No stage accounts for it: look for an overloaded host, or a slow link to NATS."
 	case prefill, decode, encode:
 		return c.explainCompute(entry)
 	}
-	return "That was the stage's own work."
+	return c.normal("That was the stage's own work.")
 }
 
 // propose adds a remedy, unless there is one of its kind.
@@ -245,6 +272,26 @@ func duration(ms float64) string {
 		return d.Round(time.Millisecond).String()
 	}
 	return d.Round(100 * time.Millisecond).String()
+}
+
+// percent never rounds a part to nothing, or to the whole.
+func percent(part, whole int64) string {
+	switch share := float64(part) / float64(whole); {
+	case share < 0.01:
+		return "under 1%"
+	case share > 0.99:
+		return "over 99%"
+	default:
+		return fmt.Sprintf("%.0f%%", 100*share)
+	}
+}
+
+// counted words a number of things.
+func counted(n int, thing string) string {
+	if n == 1 {
+		return "1 " + thing
+	}
+	return humanize.Comma(int64(n)) + " " + thing + "s"
 }
 
 func roughly(v float64) string {

@@ -40,6 +40,16 @@ func newScene(ledger metrics.Ledger) *scene {
 
 func TestAdviceFollowsTheEvidence(t *testing.T) {
 	full := metrics.Holdup{Cause: metrics.HoldupSlots, Stage: "decode", Replica: "a", Slots: 32, Jobs: 50}
+	setback := func(reason, detail string) func(*scene) {
+		return func(s *scene) {
+			s.job.Evidence.Setback = metrics.Setback{Reason: reason, Stage: decode, Replica: "b", Detail: detail}
+		}
+	}
+	unpacked := func(url, cacheDir string) func(*scene) {
+		return func(s *scene) {
+			s.URL, s.cache.Packed, s.Model = url, false, metrics.ModelFlags{Model: "org/m", CacheDir: cacheDir}
+		}
+	}
 	for name, c := range map[string]struct {
 		entry  string
 		change func(*scene)
@@ -47,26 +57,31 @@ func TestAdviceFollowsTheEvidence(t *testing.T) {
 		kind   Kind
 	}{
 		// Misses fall from 40% to 10%, so 4 s of waiting become 1, and 5 s of decoding 2. The 3 GiB more take 4 of the budget.
-		"a full cache": {"expert_wait", func(*scene) {}, "Run `sluice resize a --memory 8192MiB --expert-cache 6144MiB`, and at its next " +
-			"start give a `--memory 8192MiB --expert-cache 6144MiB`. Expect hits to go from 60% to 90%, and tokens/s from 20 to about 50.",
+		"a full cache": {"expert_wait", func(*scene) {}, "`sluice resize a --memory 8192MiB --expert-cache 6144MiB`. To keep that, " +
+			"start a with `--memory 8192MiB --expert-cache 6144MiB`. Expect cache hits to go from 60% to 90%, and tokens/s from 20 to about 50.",
 			ExpertCache},
-		"a budget with room":  {"expert_wait", func(s *scene) { s.SpareBytes = 3 * gib }, "give a `--expert-cache 6144MiB`", ExpertCache},
+		"a budget with room":  {"expert_wait", func(s *scene) { s.SpareBytes = 3 * gib }, "start a with `--expert-cache 6144MiB`", ExpertCache},
 		"a host with some":    {"expert_wait", func(s *scene) { s.MostMemoryBytes = 6 * gib }, "--expert-cache 4096MiB`", ExpertCache},
 		"a host with none":    {"expert_wait", func(s *scene) { s.MostMemoryBytes = 5 * gib }, "The machine is the limit", Finding},
 		"a budget beyond it":  {"expert_wait", func(s *scene) { s.MemoryBytes, s.SpareBytes = 64*gib, 48*gib }, "is the limit", Finding},
 		"a cold start":        {"expert_wait", func(s *scene) { s.cache.UsedBytes = gib }, "Nothing needs changing", Finding},
 		"a run of one prompt": {"expert_wait", func(s *scene) { s.URL = "" }, "Add `--memory 8192MiB --expert-cache 6144MiB`.", ExpertCache},
-		"a worker that left":  {"expert_wait", func(s *scene) { s.Workers = nil }, "experts were read from disk", Finding},
+		"a worker that left":  {"expert_wait", func(s *scene) { s.Workers = nil }, "Experts were read from disk", Finding},
 
-		"a long answer":  {"decode", func(*scene) {}, "100 tokens, in 50 ms each. That is this machine's speed", Finding},
+		"a long answer":  {"decode", func(*scene) {}, "100 tokens, at 50 ms a token. Nothing needs changing.", Finding},
 		"idle cores":     {"decode", func(s *scene) { s.Threads = 1 }, "Restart a with `--threads 4`.", Threads},
-		"a crowded host": {"decode", func(s *scene) { s.FreeCores = new(1) }, "left a 1 of its 4 cores", Finding},
+		"a crowded host": {"decode", func(s *scene) { s.FreeCores = new(1) }, "competed with a for 3 of the 4 cores", Finding},
 		"a timeout":      {"decode", func(s *scene) { s.job.ErrorCode = deadline }, "The job timed out. The bottleneck was decode", Finding},
 
-		"free slots":   {"queue", func(*scene) {}, "No worker was found to be full", Finding},
+		"free slots":   {"queue", func(*scene) {}, "no worker was full", Finding},
 		"a full batch": {"queue", func(s *scene) { s.job.Evidence.Holdup, s.KVTokens = full, 9000 }, "with `--max-batch 64`.", MaxBatch},
+		"a full batch beside the queue's": {"queue", func(s *scene) { s.job.Evidence.Holdup, s.KVTokens, s.MaxQueued = full, 9000, 256 },
+			"with `--max-batch 256`.", MaxBatch},
+		"no room for the queue's": {"queue", func(s *scene) {
+			s.job.Evidence.Holdup, s.KVTokens, s.MaxQueued, s.JobBytes = full, 9000, 256, 64*mib
+		}, "The machine is the limit", AddWorker},
 		"a full batch on a full host": {"queue", func(s *scene) { s.job.Evidence.Holdup, s.MostMemoryBytes = full, 4*gib },
-			"On another machine, run `sluice worker --stage prefill,decode --model MODEL`", AddWorker},
+			"on another machine, with your model in place of MODEL: `sluice worker --stage prefill,decode --model MODEL`", AddWorker},
 		"a late worker": {"queue", func(s *scene) { s.job.Evidence.Holdup.Cause = metrics.HoldupWorker }, "had no worker", Finding},
 
 		"a model that loads": {"queue", func(s *scene) { s.job.ErrorCode, s.IsLoading = noWorker, true }, "still loading", Finding},
@@ -74,10 +89,35 @@ func TestAdviceFollowsTheEvidence(t *testing.T) {
 			s.job.ErrorCode, s.Stages, s.Layers, s.Workers[0].Layers, s.Workers[0].State = noWorker, []string{decode}, 2, "0-1", "they overlap"
 		}, "the parts do not serve: they overlap", Finding},
 
-		"other jobs' prompts": {"batch_wait", func(*scene) {}, "no limit was reached", Finding},
+		"other jobs' prompts": {"batch_wait", func(*scene) {}, "no one long prompt", Finding},
 		"no KV on a full host": {"batch_wait", func(s *scene) { s.job.Evidence.KVReplica, s.job.Evidence.KVWantedTokens = "a", 9000 },
 			"The machine is the limit", Finding},
-		"a dead worker": {"retry", func(s *scene) { s.job.Evidence.RetryReason = "worker_lost" }, "failed (worker_lost)", Finding},
+		"a long prompt": {"batch_wait", func(s *scene) { s.job.Evidence.Rival = metrics.Rival{Job: "j", Replica: "a", PromptTokens: 3223} },
+			"Meanwhile a was reading a prompt of 3,223 tokens, for job j.", SpreadPrompts},
+		"a batch": {"batch_wait", func(s *scene) { s.job.Evidence.Rival = metrics.Rival{Job: "j", Replica: "a", IsQueued: true} },
+			"A batch from the durable queue, with job j", Finding},
+
+		"a dead worker":    {"retry", setback("worker_lost", ""), "Worker b, which ran decode, fell silent", Finding},
+		"a stalled worker": {"retry", setback("worker_stalled", ""), "Worker b, which ran decode, was alive but made no progress", Finding},
+		"a lost message":   {"retry", setback("message_lost", ""), "to or from worker b, which ran decode", Finding},
+		"a lost part":      {"retry", setback("worker_lost", "`c` fell silent"), "could not go on: ?c? fell silent.", Finding},
+		"a lesser retry": {"decode", func(s *scene) { setback("worker_lost", "")(s); s.job.Ledger["retry"] = 900 },
+			"at 50 ms a token. Another 15% went to retry. Worker b", Finding},
+
+		"a pause":           {"decode", func(s *scene) { s.job.Evidence.PauseMS, s.Threads = 4000, 1 }, "6s. Output stood still for 4s", Finding},
+		"a pause in a read": {"expert_wait", func(s *scene) { s.job.Evidence.PauseMS = 4000 }, "Output stood still for 4s", Finding},
+		"a short pause":     {"decode", func(s *scene) { s.job.Evidence.PauseMS = 1000 }, "at 40 ms a token. Output stood still for 1s", Finding},
+
+		"no free core": {"decode", func(s *scene) { s.FreeCores = new(0) }, "competed with a for every core", Finding},
+		"a tiny cache": {"expert_wait", func(s *scene) { s.cache.CapacityBytes = mib }, "room for under 1% of the experts", ExpertCache},
+		"a server's own folder": {"expert_wait", unpacked(defaultURL, metrics.HiddenDir),
+			"with its --cache-dir in place of DIR, run `sluice experts pack --model org/m --cache-dir DIR`", Pack},
+		"a run's own folder": {"expert_wait", unpacked("", "/my files"), "faster, run `sluice experts pack --model org/m --cache-dir '/my files'`", Pack},
+		"a new pack":         {"expert_wait", func(s *scene) { unpacked(defaultURL, "")(s); s.cache.HasNewPack = true }, "Restart a, so that", UsePack},
+		"a worker that must pair": {"queue", func(s *scene) {
+			s.job.ErrorCode, s.Stages = noWorker, []string{prefill}
+			s.Models = map[string]metrics.ModelFlags{"": {Model: "org/m", CacheDir: metrics.HiddenDir, ImageMaxTokens: 512}}
+		}, "--model org/m --image-max-tokens 512`. Add the other workers' --cache-dir", StartStage},
 	} {
 		s := newScene(metrics.Ledger{c.entry: 5000})
 		c.change(s)
@@ -92,7 +132,7 @@ func TestAdviceFollowsTheEvidence(t *testing.T) {
 func TestOnlyOneRemedyTakesMemory(t *testing.T) {
 	s := newScene(metrics.Ledger{"expert_wait": 3000, "queue": 2000, "decode": 1000})
 	s.Threads, s.job.Evidence.Holdup = 1, metrics.Holdup{Cause: metrics.HoldupSlots, Stage: "decode", Replica: "a", Slots: 32, Jobs: 50}
-	if items := s.ForJob(&s.job); len(items) != 2 || items[1].Kind != ExpertCache {
+	if items := s.ForJob(&s.job); len(items) != 4 || items[1].Kind != ExpertCache || items[2].Kind != Finding || items[3].Kind != Finding {
 		t.Error(items)
 	}
 }

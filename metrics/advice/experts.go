@@ -13,24 +13,36 @@ func (c *inquiry) explainExpertWait() string {
 	job := c.slowest(metrics.LedgerExpertWait)
 	w, bytesRead := c.workerThatRead(job)
 	if w == nil {
-		return "Compute stood idle while experts were read from disk."
+		return "Experts were read from disk."
 	}
 	cache := w.engine.ExpertCache
 	// A worker's figures are up to two seconds old, so the job's own reads count as evidence too.
 	isFull := cache.UsedBytes >= cache.CapacityBytes*9/10 || bytesRead > cache.CapacityBytes
 	if cache.CapacityBytes >= cache.ModelBytes || !isFull {
-		return "Experts were read for the first time, and the cache had room for them. Nothing needs changing."
+		return c.normal("Experts were read from disk for the first time.")
 	}
-	finding := fmt.Sprintf("The expert cache of %s was full, with %.0f%% of the experts, so others were read from disk.",
-		w.name, 100*float64(cache.CapacityBytes)/float64(cache.ModelBytes))
+	finding := fmt.Sprintf("The expert cache of %s has room for %s of the experts, so others were read from disk.",
+		w.name, percent(cache.CapacityBytes, cache.ModelBytes))
 	finding = sentences(finding, c.proposeCache(w))
-	if !cache.Packed && !w.IsPackOff && w.Model.Model != "" {
-		model := w.Model
-		model.Name, model.ChatTemplate = "", ""
-		c.propose(Pack, "Run `sluice experts pack %s`%s: from the next start, each miss is then one read.",
-			modelFlag(model), whereToRun(model))
-	}
+	c.proposePack(w)
 	return finding
+}
+
+func (c *inquiry) proposePack(w *worker) {
+	cache, m := w.engine.ExpertCache, w.Model
+	m.Name, m.ChatTemplate = "", ""
+	switch {
+	case cache.Packed || w.IsPackOff || m.Model == "":
+	case cache.HasNewPack:
+		c.propose(UsePack, "Restart %s, so that it reads its experts from the new pack.", w.name)
+	default:
+		command := sentences("sluice experts pack", modelFlag(m), flagIfSet("--cache-dir", m.CacheDir))
+		if c.URL == "" {
+			c.propose(Pack, "To read experts faster, run `%s`.", command)
+			return
+		}
+		c.propose(Pack, "To read experts faster, pack them, and then restart %s. On its host%s, run `%s`.", w.name, whereToRun(m), command)
+	}
 }
 
 // workerThatRead returns the worker with the longest wait for a job's experts, and what that read for it.
@@ -129,6 +141,6 @@ func (c *inquiry) predict(w *worker, missesLeft float64) string {
 		return ""
 	}
 	tokens, savedMS := float64(sum.Tokens), sum.ExpertWaitMS*(1-missesLeft)
-	return fmt.Sprintf("Expect hits to go from %.0f%% to %.0f%%, and tokens/s from %s to about %s.", 100*hitRate, 100*(1-(1-hitRate)*missesLeft),
+	return fmt.Sprintf("Expect cache hits to go from %.0f%% to %.0f%%, and tokens/s from %s to about %s.", 100*hitRate, 100*(1-(1-hitRate)*missesLeft),
 		roughly(values.PerSecond(tokens, sum.TimeMS)), roughly(values.PerSecond(tokens, sum.TimeMS-savedMS)))
 }

@@ -18,10 +18,10 @@ func (c *inquiry) explainExpertCopy() string {
 	cache, vram := w.engine.ExpertCache, w.engine.ExpertCache.VRAM
 	isFull := vram.UsedBytes >= vram.CapacityBytes*9/10 || job.Evidence.ExpertBytesCopied > vram.CapacityBytes
 	if vram.CapacityBytes >= cache.ModelBytes || !isFull {
-		return "Experts were copied to the GPU for the first time, and VRAM had room for them. Nothing needs changing."
+		return c.normal("Experts were copied to the GPU for the first time.")
 	}
-	finding := fmt.Sprintf("The VRAM of %s was full, with %.0f%% of the experts, so others were copied to it.",
-		w.name, 100*float64(vram.CapacityBytes)/float64(cache.ModelBytes))
+	finding := fmt.Sprintf("The GPU of %s has room for %s of the experts, so others were copied to it.",
+		w.name, percent(vram.CapacityBytes, cache.ModelBytes))
 	limit := c.proposeVRAM(w, w.GPU.AreSlotsSet)
 	if limit != "" {
 		c.proposeHybrid(w, "offload")

@@ -62,14 +62,14 @@ func (p *Pipeline) missingWorkers(model, lacked string) (items []Item) {
 	isReady := func(w metrics.Worker) bool { return w.Stage == decode && w.State == "" }
 	if len(gaps) > 0 && !slices.ContainsFunc(workers, isReady) {
 		for _, gap := range gaps {
-			text := fmt.Sprintf("Layers %s have no worker: run %s.", gap, p.workerCommand("--layers "+gap.String(), model))
+			text := fmt.Sprintf("Layers %s have no worker. %s", gap, p.startWorker("", "--layers "+gap.String(), model))
 			items = append(items, Item{StartPart, text})
 		}
 	}
 	if len(stages) > 0 {
 		list := strings.Join(stages, ",")
-		items = append(items, Item{StartStage, fmt.Sprintf("No worker takes jobs for %s: run %s.",
-			strings.Join(stages, ", "), p.workerCommand("--stage "+list, model))})
+		items = append(items, Item{StartStage, fmt.Sprintf("No worker takes jobs for %s. %s",
+			strings.Join(stages, ", "), p.startWorker("", "--stage "+list, model))})
 	}
 	return items
 }
@@ -107,13 +107,26 @@ func (p *Pipeline) missingLayers(workers []metrics.Worker) (gaps []values.Layers
 	return gaps
 }
 
-// workerCommand words the start of a worker that pairs with the others of a model. role has its --stage or --layers.
-func (p *Pipeline) workerCommand(role, model string) string {
+// addMachine words the start of a worker on another machine.
+func (p *Pipeline) addMachine(role, model string) string {
+	return sentences(p.startWorker(" on another machine", role, model), p.reachFromAfar())
+}
+
+// startWorker words the start of a worker that pairs with the others of a model. role has its --stage or --layers.
+func (p *Pipeline) startWorker(place, role, model string) string {
 	m, isKnown := p.Models[model]
 	if !isKnown {
 		m.Name = model
 	}
+	var imageTokens, download string
+	if m.ImageMaxTokens > 0 {
+		imageTokens = fmt.Sprint("--image-max-tokens ", m.ImageMaxTokens)
+	}
+	if m.CacheDir != "" && place == "" && !strings.HasSuffix(m.Model, ".gguf") {
+		download = "Add the other workers' --cache-dir, or it downloads or converts the model again."
+	}
+	m.CacheDir = ""
 	command := sentences("sluice worker", role, modelFlag(m), flagIfSet("--kv-type", m.KVType),
-		flagIfSet("--chat-template", m.ChatTemplate), p.addressFlags())
-	return "`" + command + "`" + whereToRun(m)
+		flagIfSet("--chat-template", m.ChatTemplate), imageTokens, p.addressFlags())
+	return sentences(fmt.Sprintf("Start a worker%s%s: `%s`.", place, whereToRun(m), command), download)
 }

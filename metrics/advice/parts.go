@@ -18,8 +18,8 @@ func (c *inquiry) slowestPart() string {
 		return ""
 	}
 	slow := parts[slowestOf(parts)]
-	return fmt.Sprintf("The slowest part is layers %s on %s, with %.0f%% of the parts' work.", slow.Layers, slow.Replica,
-		100*busyMS(slow)/totalMS)
+	return c.once(fmt.Sprintf("The slowest part is layers %s on %s, with %.0f%% of the work.", slow.Layers, slow.Replica,
+		100*busyMS(slow)/totalMS))
 }
 
 func slowestOf(parts []metrics.Part) (slowest int) {
@@ -57,7 +57,7 @@ func (c *inquiry) proposeLayers() {
 	}
 	if kept, grown, isBetter := moveBoundary(parts[i], parts[neighbour], slow.engine, fits); isBetter && fits(grown) {
 		c.hasSpentMemory = true
-		c.propose(MoveLayers, "Passes queued for the slowest part. %s %s", c.give(slow, "--layers "+kept.String()), c.give(fast, flags))
+		c.propose(MoveLayers, "Jobs queued for the slowest part, so move some of its layers. %s %s", c.give(slow, "--layers "+kept.String()), c.give(fast, flags))
 	}
 }
 

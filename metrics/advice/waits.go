@@ -2,14 +2,14 @@ package advice
 
 import (
 	"fmt"
-	"math"
 	"math/bits"
+	"slices"
 	"strings"
 
 	"github.com/sluice/sluice/metrics"
 )
 
-// mostBatch is the largest --max-batch that is advised. Beyond it a step is bound by arithmetic, so more jobs only share it.
+// mostBatch is the largest --max-batch that direct jobs gain from. Beyond it a step is bound by arithmetic, so more jobs only share it.
 const mostBatch = 128
 
 func (c *inquiry) explainQueue() string {
@@ -23,9 +23,9 @@ func (c *inquiry) explainQueue() string {
 		return "A stage had no worker in that time."
 	}
 	if heldBy(metrics.HoldupMemory) != nil {
-		return "Other jobs held the memory that is set aside for requests, which grows with the budget."
+		return "Other jobs held all the memory for requests, which is a share of the server's memory."
 	}
-	return "No worker was found to be full: the wait was for a stage's turn, behind other jobs."
+	return "Other jobs were ahead in line, and no worker was full for long."
 }
 
 func (c *inquiry) explainSlots(job *metrics.RecentRequest) string {
@@ -39,7 +39,7 @@ func (c *inquiry) explainSlots(job *metrics.RecentRequest) string {
 	if len(workers) > 0 {
 		name = workers[0].name
 	}
-	finding := fmt.Sprintf("Stage %s on %s was full: it runs %d at a time, and %d jobs wanted it.", h.Stage, name, h.Slots, h.Jobs)
+	finding := fmt.Sprintf("Stage %s on %s was full: it runs %s at a time, and %d wanted it.", h.Stage, name, counted(h.Slots, "job"), h.Jobs)
 	switch {
 	case !isBuiltIn(h.Stage):
 		return finding + " Start another copy of your program for it."
@@ -53,19 +53,24 @@ func (c *inquiry) explainSlots(job *metrics.RecentRequest) string {
 		if h.Stage != encode {
 			stages = "--stage " + prefill + "," + decode
 		}
-		c.propose(AddWorker, "%s", sentences("On another machine, run "+c.workerCommand(stages, w.row.Model)+".", c.reachFromAfar()))
+		c.propose(AddWorker, "%s", c.addMachine(stages, w.row.Model))
 	}
 	return finding + " The machine is the limit."
 }
 
 // proposeMaxBatch looks for the largest batch that the jobs would fill, and that every part can hold with its KV.
+// The flag also limits the jobs of a batch from the queue, so it is never less than what those have now.
 func (c *inquiry) proposeMaxBatch(workers []*worker, h metrics.Holdup, job *metrics.RecentRequest) bool {
 	if c.hasSpentMemory {
 		return true // the batch can wait for the next advice
 	}
 	tokens := int64(job.PromptTokens + job.CompletionTokens)
+	if h.Slots >= mostBatch {
+		return false
+	}
+	least := max(2, h.Slots+1, workers[0].MaxQueued)
 sizes:
-	for batch := min(mostBatch, 1<<bits.Len(uint(max(1, h.Jobs)-1))); batch > max(1, h.Slots); batch /= 2 {
+	for batch := 1 << bits.Len(uint(max(least, min(mostBatch, h.Jobs))-1)); batch >= least; batch /= 2 {
 		var changes []string
 		for _, w := range workers {
 			if w.MaxBatch == 0 || w.MaxBatch >= batch {
@@ -84,7 +89,7 @@ sizes:
 		}
 		if len(changes) > 0 {
 			c.hasSpentMemory = true
-			c.propose(MaxBatch, "%s Jobs then start sooner, and share each step.", strings.Join(changes, " "))
+			c.propose(MaxBatch, "%s More jobs then run at once.", strings.Join(changes, " "))
 			return true
 		}
 	}
@@ -95,10 +100,10 @@ func (c *inquiry) explainBatchWait() string {
 	job := c.witness(metrics.LedgerBatchWait, func(job *metrics.RecentRequest) bool { return job.Evidence.KVWantedTokens > 0 })
 	if job == nil {
 		c.proposeLayers()
-		return sentences("The engine was at work on other jobs, such as their prompts, and no limit was reached.", c.slowestPart())
+		return sentences(c.explainRival(), c.slowestPart())
 	}
 	wanted := job.Evidence.KVWantedTokens
-	finding := fmt.Sprintf("KV ran out, so jobs waited or were preempted: together they wanted room for %d tokens.", wanted)
+	finding := fmt.Sprintf("The KV cache was full, so jobs took turns. Together they needed room for %s.", counted(int(wanted), "token"))
 	var changes []string
 	for _, w := range c.withParts(job.Evidence.KVReplica) {
 		// Sequences go on growing after the shortage, so they get twice as much.
@@ -122,6 +127,35 @@ func (c *inquiry) explainBatchWait() string {
 	return finding
 }
 
+// explainRival is for a wait for the engine that no lack of KV explains.
+func (c *inquiry) explainRival() string {
+	job := c.witness(metrics.LedgerBatchWait, func(job *metrics.RecentRequest) bool { return job.Evidence.Rival.Job != "" })
+	if job == nil {
+		return "The worker was busy with other jobs, and no one long prompt was among them."
+	}
+	rival := job.Evidence.Rival
+	name, w := rival.Replica, c.worker(rival.Replica)
+	if w != nil {
+		name = w.name
+	}
+	if rival.IsQueued {
+		return fmt.Sprintf("A batch from the durable queue, with job %s, shared %s. Run batches at quiet times.", rival.Job, name)
+	}
+	if w != nil && c.URL != "" && w.row.Layers == "" {
+		// The router keeps a job's stages in one process, so a worker for prefill alone would get nothing while this one has decode too.
+		stages := "--stage " + prefill
+		if slices.ContainsFunc(c.Workers, func(row metrics.Worker) bool { return row.Replica == rival.Replica && row.Stage == decode }) {
+			stages += "," + decode
+		}
+		c.propose(SpreadPrompts, "New jobs go to the least busy worker. %s", c.addMachine(stages, w.row.Model))
+	}
+	prompt := "a long prompt"
+	if rival.PromptTokens > 0 {
+		prompt = "a prompt of " + counted(rival.PromptTokens, "token")
+	}
+	return fmt.Sprintf("Meanwhile %s was reading %s, for job %s.", name, prompt, rival.Job)
+}
+
 func (c *inquiry) explainModelWait() string {
 	for _, replica := range c.slowest(metrics.LedgerModelWait).Evidence.Replicas {
 		// The first load may be yet to be announced.
@@ -129,7 +163,7 @@ func (c *inquiry) explainModelWait() string {
 			return sentences("The models take turns in memory.", c.proposeShares(w, w.engine.Share.AllLoadedBytes, ""))
 		}
 	}
-	return "The model was loaded for its first job. Nothing needs changing."
+	return c.normal("The model was loaded for its first job.")
 }
 
 // hasTakenTurns reports whether one of the models in a worker's process has been unloaded.
@@ -161,19 +195,19 @@ func (c *inquiry) proposeShares(w *worker, budgetBytes int64, flag string) strin
 func (c *inquiry) explainTransfer() string {
 	job := c.witness(metrics.LedgerTransfer, func(job *metrics.RecentRequest) bool { return job.Evidence.Handoff != nil })
 	if job == nil {
-		return "That was messages between the stages, and no hand-off was copied."
+		return "That was messages between the stages."
 	}
 	edge := job.Evidence.Handoff
 	from, to := c.worker(edge.FromReplica), c.worker(edge.ToReplica)
-	finding := fmt.Sprintf("A hand-off of %s was copied through %s.", size(edge.SizeBytes), edge.Transport)
+	finding := fmt.Sprintf("%s went from one stage to the next through %s.", size(edge.SizeBytes), edge.Transport)
 	if edge.FromLayers != "" {
-		finding = fmt.Sprintf("Every token crosses each hop between the model's parts, and the slowest went through %s.", edge.Transport)
+		finding = fmt.Sprintf("Every token travels between the model's parts, through %s.", edge.Transport)
 	}
 	if from == nil || to == nil {
 		return finding
 	}
 	if from.row.Host != to.row.Host {
-		return finding + " Its ends are on different hosts, so only a faster link would help."
+		return finding + " They are on different hosts, so only a faster link would help."
 	}
 	var changes []string
 	for _, w := range []*worker{from, to} {
@@ -188,19 +222,4 @@ func (c *inquiry) explainTransfer() string {
 		c.propose(Transfer, "%s", strings.Join(changes, " "))
 	}
 	return finding
-}
-
-func (c *inquiry) explainRetry() string {
-	job := c.slowest(metrics.LedgerRetry)
-	switch reason := job.Evidence.RetryReason; reason {
-	case "worker_left":
-		// The job outlasted the timeout that the worker had, so this one is longer.
-		c.propose(DrainTimeout, "Start workers with `--drain-timeout %.0fs`, so that such a job can end before they stop.",
-			max(30, math.Ceil(2*job.TotalMS/1000)))
-		return "A worker was stopped before it had finished, and the work was done again."
-	case "":
-		return "An attempt failed, and the work was done again. The log says why."
-	default:
-		return fmt.Sprintf("An attempt failed (%s), and the work was done again. The workers' logs say why.", reason)
-	}
 }

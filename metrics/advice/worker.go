@@ -43,17 +43,21 @@ type worker struct {
 func (p *Pipeline) worker(replica string) *worker {
 	for i := range p.Workers {
 		if row := &p.Workers[i]; row.Replica == replica && row.Engine != nil && row.Engine.Setup != nil {
-			w := &worker{row.Replica, row, row.Engine, row.Engine.Setup}
-			if w.engine.Share != nil {
-				w.name = strings.TrimSuffix(w.name, "/"+row.Model) // flags are for the process
-			}
-			if p.URL == "" {
-				w.name = "this process"
-			}
-			return w
+			return &worker{p.nameOf(row), row, row.Engine, row.Engine.Setup}
 		}
 	}
 	return nil
+}
+
+// nameOf names a replica's process, since flags are for that.
+func (p *Pipeline) nameOf(row *metrics.Worker) string {
+	switch {
+	case p.URL == "":
+		return "this process"
+	case row.Engine != nil && row.Engine.Share != nil:
+		return strings.TrimSuffix(row.Replica, "/"+row.Model)
+	}
+	return row.Replica
 }
 
 // withParts returns a replica, and the other parts of the split model that it leads.
@@ -107,7 +111,7 @@ func (w *worker) withRoom(flag string, extraBytes int64) (flags string, fits boo
 
 // hostIsFull is the finding for a budget that the host cannot hold.
 func (w *worker) hostIsFull() string {
-	return fmt.Sprintf("The machine is the limit: %s has %s of memory, and its host cannot spare enough more.", w.name, size(w.MemoryBytes))
+	return fmt.Sprintf("The machine is the limit: %s has %s of memory, and too little more is free.", w.name, size(w.MemoryBytes))
 }
 
 func size(bytes int64) string { return humanize.IBytes(uint64(max(0, bytes))) }
@@ -128,7 +132,7 @@ func (p *Pipeline) giveMemory(w *worker, flags string) string {
 		return p.give(w, flags)
 	}
 	command := sentences("sluice resize", quote(w.name), flags, p.addressFlags())
-	return fmt.Sprintf("Run `%s`, and at its next start give %s `%s`.", command, w.name, flags)
+	return fmt.Sprintf("Give %s more memory now: `%s`. To keep that, start %[1]s with `%[3]s`.", w.name, command, flags)
 }
 
 func (p *Pipeline) addressFlags() string {
@@ -146,7 +150,7 @@ func (p *Pipeline) addressFlags() string {
 func (p *Pipeline) reachFromAfar() string {
 	if parsed, err := url.Parse(p.URL); err == nil {
 		if ip := net.ParseIP(parsed.Hostname()); ip.IsLoopback() || ip.IsUnspecified() || parsed.Hostname() == "localhost" {
-			return "NATS must be open to it, and its address there goes in --nats."
+			return "Open NATS to that machine first, and give this host's address in --nats."
 		}
 	}
 	return ""
@@ -168,17 +172,20 @@ func flagIfSet(name, value string) string {
 	return name + " " + quote(value)
 }
 
-// whereToRun completes a sentence whose command names a model.
-func whereToRun(m metrics.ModelFlags) string {
+// whereToRun goes before a command that names a model, and says what that leaves out.
+func whereToRun(m metrics.ModelFlags) (clauses string) {
 	switch {
 	case m.Model == "":
-		return ", with your model in place of MODEL"
+		clauses = ", with your model in place of MODEL"
 	case m.ChatTemplate != "":
-		return " in the folder of those files"
+		clauses = ", in the folder of these files"
 	case m.IsFile:
-		return " in the model's folder"
+		clauses = ", in the model's folder"
 	}
-	return ""
+	if m.CacheDir == metrics.HiddenDir {
+		clauses += ", with its --cache-dir in place of " + metrics.HiddenDir
+	}
+	return clauses
 }
 
 var (
@@ -187,10 +194,12 @@ var (
 	unprintable = regexp.MustCompile("[`\\pC]")
 )
 
+func printable(text string) string { return unprintable.ReplaceAllString(text, "?") }
+
 // quote makes one word for a shell of a text that a worker chose.
 func quote(word string) string {
 	if plainWord.MatchString(word) {
 		return word
 	}
-	return "'" + strings.ReplaceAll(unprintable.ReplaceAllString(word, "?"), "'", `'\''`) + "'"
+	return "'" + strings.ReplaceAll(printable(word), "'", `'\''`) + "'"
 }

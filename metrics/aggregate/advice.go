@@ -90,5 +90,6 @@ func (a *Aggregator) adviseOnSummary(s *metrics.Summary) []string {
 			isChanged(job.Evidence.Holdup.Replica)
 	})
 	a.mu.Unlock()
+	p.Overload = s.Overload
 	return advice.Texts(p.ForJobs(jobs, s.Waiting > 0 || s.Failed["no_worker"] > 0))
 }

@@ -64,3 +64,23 @@ func BenchmarkAdviceOnAJob(b *testing.B) {
 		f.adviseOnJob(&recent)
 	}
 }
+
+func TestTheSummaryAdvisesOnOverloadWhileItLasts(t *testing.T) {
+	f, peer := newFixture(), newFixture()
+	f.CountRefusal("jobs", "invalid_job", 0)
+	same(t, []string{}, f.Summary().Advice)
+	for range 5 {
+		peer.CountFullQueue(2, 2, 1)
+		peer.CountRefusal("jobs", "overloaded", 0)
+	}
+	same(t, []string{
+		"The server has lately refused 5 requests as overloaded, since it lets only 2 jobs wait.",
+		"Restart the server with `--queue-limit 8` to let them wait instead.",
+	}, f.Summary(peer.Snapshot()).Advice)
+	peer.pass(metrics.Milliseconds(overloadLifetime + time.Second))
+	same(t, []string{}, peer.Summary().Advice)
+	peer.CountRefusal("jobs", "overloaded", 0)
+	if advice := peer.Summary().Advice; len(advice) != 1 || !strings.Contains(advice[0], "1 request as overloaded, for lack of memory") {
+		t.Errorf("%q", advice)
+	}
+}

@@ -55,6 +55,7 @@ type Aggregator struct {
 	series  *series
 	// answered counts HTTP requests by route and status, and refused those of all fronts by code too.
 	answered, refused answers
+	overload          metrics.Overload
 	adviser           adviser
 	// hadPipeline says that a stage other than the encoder has had a worker.
 	hadPipeline bool

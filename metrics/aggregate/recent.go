@@ -1,7 +1,6 @@
 package aggregate
 
 import (
-	"cmp"
 	"slices"
 	"time"
 
@@ -37,10 +36,16 @@ func newRecentRequest(r *metrics.Request, end instant) metrics.RecentRequest {
 
 func evidenceOf(r *metrics.Request) metrics.Evidence {
 	s := &r.Stats
-	e := metrics.Evidence{Holdup: r.Holdup, Replicas: make(map[string]string, len(s.Stages))}
+	e := metrics.Evidence{
+		Holdup: r.Holdup, Rival: r.Rival, Setback: r.Setback, PauseMS: r.PauseMS, Replicas: make(map[string]string, len(s.Stages)),
+	}
 	for i := range s.Stages {
 		stage := &s.Stages[i]
 		e.Replicas[stage.Name] = stage.Replica
+		if tokens := int(stage.Figures[metrics.FigureImageTokens].Value); tokens > 0 {
+			e.Images, e.ImageTokens = int(stage.Figures[metrics.FigureImages].Value), tokens
+			e.CanHalveImages = 2*int(stage.Figures[metrics.FigureLargeImages].Value) >= max(1, e.Images)
+		}
 		if wanted := int64(stage.Figures[metrics.FigureKVWanted].Value); wanted > e.KVWantedTokens {
 			e.KVWantedTokens, e.KVReplica = wanted, stage.Replica
 		}
@@ -55,9 +60,6 @@ func evidenceOf(r *metrics.Request) metrics.Evidence {
 		if edge := &s.Edges[i]; edge.Transport != "local" && (e.Handoff == nil || edge.TimeMS() > e.Handoff.TimeMS()) {
 			e.Handoff = edge
 		}
-	}
-	for _, attempt := range s.Attempts {
-		e.RetryReason = cmp.Or(attempt.RetryReason, e.RetryReason)
 	}
 	return e
 }

@@ -48,6 +48,9 @@ func (a *Aggregator) CountRefusal(route, code string, status int) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.refused.add(answerKind{route, code, status}, 1)
+	if code == overloadedCode {
+		a.continueOverload().Requests++
+	}
 }
 
 // CountHTTP counts an HTTP request that has been answered, whatever the outcome. route must come from a fixed set.

@@ -24,6 +24,7 @@ type snapshot struct {
 	Recent       []metrics.RecentRequest
 	OutputTokens int64
 	Refused      []metrics.Refusal
+	Overload     metrics.Overload
 
 	skew instant // by which its clock is behind the reader's
 }
@@ -46,7 +47,7 @@ func (a *Aggregator) snapshot() *snapshot {
 	a.expire()
 	s := &snapshot{
 		Version: snapshotVersion, ID: a.id, Now: a.instant(a.now()), Totals: newTotals(a.stages),
-		Recent: slices.Clone(a.recent), OutputTokens: a.outputTokens.Load(), Refused: a.refused.refusals(),
+		Recent: slices.Clone(a.recent), OutputTokens: a.outputTokens.Load(), Refused: a.refused.refusals(), Overload: a.presentOverload(),
 	}
 	s.Totals.merge(&a.totals, 0)
 	s.Totals.Running, s.Totals.Waiting = direct.Running+queued.Running, direct.Waiting+queued.Waiting

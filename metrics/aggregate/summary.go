@@ -23,7 +23,7 @@ func (a *Aggregator) Summary(peers ...[]byte) metrics.Summary {
 	slices.SortStableFunc(s.Recent, func(a, b metrics.RecentRequest) int { return b.Ended.Compare(a.Ended) })
 	s.Recent = s.Recent[:min(len(s.Recent), maxRecent)]
 	setTotals(&s, &sum)
-	s.Refused = sumRefusals(snapshots)
+	s.Refused, s.Overload = sumRefusals(snapshots), sumOverloads(snapshots)
 
 	a.mu.Lock()
 	s.Workers = a.roster.alive(a.stages)

@@ -3,6 +3,7 @@ package tables
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/dustin/go-humanize"
@@ -190,14 +191,21 @@ func aligned(rows []briefRow) []string {
 	})
 }
 
-// briefAdvice cuts nothing, since half of a set of flags can do harm. Long advice is left for the terminal to wrap.
+// briefAdvice makes room by leaving out later pieces that have no remedy, since the table shows their entries. It cuts no other,
+// since half of a set of flags can do harm. If they are still too long, they are left for the terminal to wrap.
 func briefAdvice(advice []string) string {
-	var out strings.Builder
-	for _, piece := range advice {
-		paragraph(&out, "Advice:", piece)
+	for i := len(advice) - 1; i >= 0; i-- {
+		var out strings.Builder
+		writeAdvice(&out, advice)
+		if strings.Count(out.String(), "\n") <= briefAdviceLines {
+			return out.String()
+		}
+		if i > 0 && !strings.Contains(advice[i], "`") {
+			advice = slices.Concat(advice[:i], advice[i+1:])
+		}
 	}
-	if strings.Count(out.String(), "\n") <= briefAdviceLines {
-		return out.String()
+	if len(advice) == 0 {
+		return ""
 	}
 	lines := each(advice, func(piece string) string { return "Advice: " + plain(piece) })
 	last := min(len(lines), briefAdviceLines) - 1

@@ -81,6 +81,9 @@ func TestBriefIsShortWhateverTheLedgerAndTheAdvice(t *testing.T) {
 		job.ErrorCode = rapid.String().Draw(t, "error")
 		job.Stats.Ledger = rapid.MapOf(rapid.String(), rapid.Float64Range(0, 1e8)).Draw(t, "ledger")
 		job.Advice = rapid.SliceOfN(rapid.StringMatching(`([a-z-]{1,14} ){1,70}`), 0, 6).Draw(t, "advice")
+		for i := range job.Advice {
+			job.Advice[i] += "`--flag`"
+		}
 		printed := briefOfRequest(job).table()
 		if strings.Count(printed, "\n") > tableLines+adviceLines || strings.Contains(printed, "\x1b") {
 			t.Fatalf("got\n%s", printed)
@@ -97,4 +100,12 @@ func TestBriefIsShortWhateverTheLedgerAndTheAdvice(t *testing.T) {
 			t.Fatalf("the advice is not whole:\n%s", advice)
 		}
 	})
+}
+
+func TestACommandThatDoesNotFitHasALineOfItsOwn(t *testing.T) {
+	command := "sluice worker --stage prefill,decode --model ibm-granite/granite-3.1-1b-a400m-instruct --nats nats://10.0.0.1:4222"
+	got := briefAdvice([]string{"It was slow.", "Start a worker: `" + command + "`. Then run `sluice stats`.", "Another.", "And another."})
+	if want := "Advice: It was slow.\nAdvice: Start a worker:\n        " + command + "\n        Then run `sluice stats`.\nAdvice: Another.\n"; got != want {
+		t.Errorf("got\n%s", got)
+	}
 }

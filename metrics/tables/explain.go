@@ -42,9 +42,7 @@ func Explain(found metrics.Explanations, now time.Time) string {
 		if len(job.Advice) > 0 {
 			out.WriteString("\n")
 		}
-		for _, advice := range job.Advice {
-			paragraph(&out, "Advice:", advice)
-		}
+		writeAdvice(&out, job.Advice)
 		sections = append(sections, out.String())
 	}
 	var out strings.Builder

@@ -139,29 +139,42 @@ func fit(s string, width int) string {
 
 // paragraph writes text under a label, wrapped to the page. Later lines are
 // indented, so that no text can place itself at the start of one.
-// It keeps a command in backquotes on one line, or else continues it as a shell does, so that it can be pasted.
+// It keeps what is in backquotes on one line.
 func paragraph(out *strings.Builder, label, s string) {
-	const continued = " \\"
-	line, room := label, pageWidth-len(label)-1
-	add := func(word, lineEnd string, spareWidth int) {
-		if text.StringWidthWithoutEscSequences(line+" "+word)+spareWidth > pageWidth {
-			out.WriteString(line + lineEnd + "\n")
-			line = strings.Repeat(" ", len(label))
+	wrap(out, label, s, func(string) bool { return false })
+}
+
+// writeAdvice is paragraph for each piece of advice. A command that does not fit on the line where it begins gets one of its own,
+// bare and whole however long it is, so that it can be copied.
+func writeAdvice(out *strings.Builder, advice []string) {
+	for _, piece := range advice {
+		wrap(out, "Advice:", piece, func(word string) bool { return strings.HasPrefix(word, "`sluice ") })
+	}
+}
+
+func wrap(out *strings.Builder, label, s string, isCommand func(word string) bool) {
+	indent := strings.Repeat(" ", len(label))
+	line := label
+	flush := func() {
+		if line != indent {
+			out.WriteString(line + "\n")
 		}
-		line += " " + word
+		line = indent
 	}
 	for _, word := range wordOrCommand.FindAllString(plain(s), -1) {
-		if !strings.HasPrefix(word, "`") || text.StringWidthWithoutEscSequences(word) <= room {
-			add(fit(word, room), "", 0)
-			continue
+		fits := text.StringWidthWithoutEscSequences(line+" "+word) <= pageWidth
+		if !fits && line != label {
+			flush()
 		}
-		pieces := strings.Split(word, " --")
-		add(fit(pieces[0], room-len(continued)), "", len(continued))
-		for _, flag := range pieces[1:] {
-			add(fit("--"+flag, room-len(continued)), continued, len(continued))
+		if !fits && isCommand(word) {
+			command, _, _ := strings.Cut(word[1:], "`")
+			line += " " + command
+			flush()
+		} else {
+			line += " " + fit(word, pageWidth-len(label)-1)
 		}
 	}
-	out.WriteString(line + "\n")
+	flush()
 }
 
 var wordOrCommand = regexp.MustCompile("`[^`]*`\\S*|\\S+")

@@ -47,12 +47,6 @@ func writeGrids(out *strings.Builder, grids ...*grid) {
 	}
 }
 
-func writeAdvice(out *strings.Builder, all []string) {
-	for _, advice := range all {
-		paragraph(out, "Advice:", advice)
-	}
-}
-
 func overallGrid(s metrics.Summary) *grid {
 	g := &grid{title: "Overall Summary"}
 	g.add("e2e_requests", cmp.Or(count(s.Requests), "0"))

@@ -52,9 +52,12 @@ func judge(model *vision.Model, task *stages.Task) ([]*vision.Picture, error) {
 		if warning := model.Warning(p); warning != "" {
 			task.Report(stages.Report{Warnings: []string{warning}})
 		}
+		if model.CanHalve(p) {
+			task.Report(stages.Report{Figures: metrics.Figures{metrics.FigureLargeImages: {Value: 1}}})
+		}
 		task.Report(stages.Report{Figures: metrics.Figures{
 			metrics.FigureImages: {Value: 1}, metrics.FigurePixels: {Value: float64(p.Pixels())},
-			"tiles": {Value: float64(len(p.Layout.Tiles))},
+			metrics.FigureImageTokens: {Value: float64(p.Layout.Rows())}, "tiles": {Value: float64(len(p.Layout.Tiles))},
 		}})
 	}
 	reportTiles(task, 0, 0)

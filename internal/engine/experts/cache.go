@@ -24,6 +24,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/engine/experts/hitcurve"
@@ -49,6 +50,8 @@ type Cache struct {
 	classifier *profile.Classifier // may be nil
 	recorder   *recorder
 	endTrace   func() error // of Options.Trace; may be nil
+
+	packTimeAtStart time.Time // of files.Pack
 
 	releaseFiles func() // nil without experts
 	ram          *tier

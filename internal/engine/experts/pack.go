@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/engine/experts/profile"
@@ -47,6 +48,7 @@ func WritePack(
 
 // findSources returns the named packs that suit the model, or the first such pack that it finds, or else the model file.
 func (c *Cache) findSources() (packs []*store.Source, err error) {
+	c.packTimeAtStart = c.packTime()
 	model := store.ModelSource(c.model, c.shape.layout())
 	paths := append([]string{c.files.Pack}, c.opts.PackCopies...)
 	if c.opts.Pack == Auto {
@@ -75,6 +77,14 @@ func (c *Cache) findSources() (packs []*store.Source, err error) {
 		return []*store.Source{store.ModelSource(c.model, c.layout)}, nil
 	}
 	return packs, nil
+}
+
+// packTime returns when the file that 'sluice experts pack' writes was last changed, or the zero time if there is none.
+func (c *Cache) packTime() time.Time {
+	if info, err := os.Stat(c.files.Pack); err == nil {
+		return info.ModTime()
+	}
+	return time.Time{}
 }
 
 func isSameFile(one, other string) bool {

@@ -49,12 +49,13 @@ func (c *Cache) EndStep(rows []Row) {
 
 // Snapshot returns the cache's totals and present state.
 func (c *Cache) Snapshot() metrics.ExpertCache {
+	hasNewPack := c.packTime().After(c.packTimeAtStart)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	s := metrics.ExpertCache{
 		Experts: c.totals, Policy: c.opts.Policy, Packed: c.inRAM.drives.arePacks(),
 		UsedBytes: c.ram.usedBytes(), CapacityBytes: c.ram.capacityBytes(), ModelBytes: c.ram.pools.allBytes(),
-		Warming: slices.ContainsFunc(c.tiers, (*tier).isWarming),
+		Warming: slices.ContainsFunc(c.tiers, (*tier).isWarming), HasNewPack: hasNewPack,
 	}
 	if c.gpu.GPU != nil {
 		s.VRAM = new(c.gpu.Facts)
