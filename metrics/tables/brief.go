@@ -191,8 +191,8 @@ func aligned(rows []briefRow) []string {
 	})
 }
 
-// briefAdvice makes room by leaving out later pieces that have no remedy, since the table shows their entries. It cuts no other,
-// since half of a set of flags can do harm. If they are still too long, they are left for the terminal to wrap.
+// briefAdvice makes room by leaving out later pieces that neither are nor precede a remedy, since the table shows their entries.
+// It cuts no other, since half of a set of flags can do harm. What is still too long is left for the terminal to wrap.
 func briefAdvice(advice []string) string {
 	for i := len(advice) - 1; i >= 0; i-- {
 		var out strings.Builder
@@ -200,7 +200,7 @@ func briefAdvice(advice []string) string {
 		if strings.Count(out.String(), "\n") <= briefAdviceLines {
 			return out.String()
 		}
-		if i > 0 && !strings.Contains(advice[i], "`") {
+		if itAndNext := advice[i:min(i+2, len(advice))]; i > 0 && !strings.Contains(strings.Join(itAndNext, ""), "`") {
 			advice = slices.Concat(advice[:i], advice[i+1:])
 		}
 	}

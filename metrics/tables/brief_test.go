@@ -109,3 +109,10 @@ func TestACommandThatDoesNotFitHasALineOfItsOwn(t *testing.T) {
 		t.Errorf("got\n%s", got)
 	}
 }
+
+func TestBriefKeepsTheReasonForARemedy(t *testing.T) {
+	got := briefAdvice([]string{"First.", "Lesser.", "Lesser.", "Reason.", "Add `--flag`.", "Add `--other`.", "Lesser."})
+	if strings.Count(got, "Lesser") != 1 || !strings.Contains(got, "Advice: Reason.\nAdvice: Add") {
+		t.Errorf("got\n%s", got)
+	}
+}
