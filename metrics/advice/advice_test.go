@@ -89,7 +89,7 @@ func TestAdviceFollowsTheEvidence(t *testing.T) {
 			s.job.ErrorCode, s.Stages, s.Layers, s.Workers[0].Layers, s.Workers[0].State = noWorker, []string{decode}, 2, "0-1", "they overlap"
 		}, "the parts do not serve: they overlap", Finding},
 
-		"other jobs' prompts": {"batch_wait", func(*scene) {}, "no one long prompt", Finding},
+		"other jobs' prompts": {"batch_wait", func(*scene) {}, "No long prompt or batch", Finding},
 		"no KV on a full host": {"batch_wait", func(s *scene) { s.job.Evidence.KVReplica, s.job.Evidence.KVWantedTokens = "a", 9000 },
 			"The machine is the limit", Finding},
 		"a long prompt": {"batch_wait", func(s *scene) { s.job.Evidence.Rival = metrics.Rival{Job: "j", Replica: "a", PromptTokens: 3223} },

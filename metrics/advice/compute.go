@@ -55,7 +55,7 @@ func (c *inquiry) proposeImageTokens(stage string, job *metrics.RecentRequest) {
 		}
 	}
 	if len(changes) > 0 {
-		c.propose(ImageTokens, "%s Pictures then take about half the work, and lose some detail.", strings.Join(changes, " "))
+		c.propose(ImageTokens, "%s Pictures then take far less time, and lose some detail.", strings.Join(changes, " "))
 	}
 }
 

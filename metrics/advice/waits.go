@@ -131,7 +131,7 @@ func (c *inquiry) explainBatchWait() string {
 func (c *inquiry) explainRival() string {
 	job := c.witness(metrics.LedgerBatchWait, func(job *metrics.RecentRequest) bool { return job.Evidence.Rival.Job != "" })
 	if job == nil {
-		return "The worker was busy with other jobs, and no one long prompt was among them."
+		return "That was the wait for a turn on the worker. No long prompt or batch accounts for it."
 	}
 	rival := job.Evidence.Rival
 	name, w := rival.Replica, c.worker(rival.Replica)
