@@ -61,7 +61,7 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "Jobs have been retried for a quarter of an hour. Look at the workers' logs."
+          summary: "Jobs have been retried for a quarter of an hour. Look at the advice of 'sluice stats'."
 
       - alert: SluiceBacklogStuck
         expr: |

@@ -107,7 +107,7 @@ tests:
         eval_time: 45m
         exp_alerts:
           - exp_labels: {severity: warning, job: sluice}
-            exp_annotations: {summary: "Jobs have been retried for a quarter of an hour. Look at the workers' logs."}
+            exp_annotations: {summary: "Jobs have been retried for a quarter of an hour. Look at the advice of 'sluice stats'."}
 
   - name: a backlog that stops moving, but not one behind a long job
     interval: 1m
