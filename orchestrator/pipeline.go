@@ -104,7 +104,10 @@ func decodeStrict(value, target any, keys ...string) (unknownKey string, err err
 	err = yaml.UnmarshalWithOptions(text, target, yaml.Strict())
 	if unknown, ok := errors.AsType[*yaml.UnknownFieldError](err); ok {
 		key := wire.Clip(unknown.Token.Value, 64)
-		return key, fmt.Errorf("unknown key %q: the nearest known one is %q", key, spelling.Nearest(key, keys))
+		if nearest := spelling.Nearest(key, keys); nearest != "" {
+			return key, fmt.Errorf("unknown key %q: the nearest known one is %q", key, nearest)
+		}
+		return key, fmt.Errorf("unknown key %q: use one of %s", key, strings.Join(keys, ", "))
 	}
 	return "", err
 }

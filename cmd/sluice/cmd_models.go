@@ -22,7 +22,7 @@ func modelsCommand(a *app) *cobra.Command {
 		Use:   "models",
 		Short: "List, delete and check the models on this machine",
 		Args:  cobra.NoArgs,
-		RunE:  func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+		RunE:  showHelp,
 	}
 	cmd.AddCommand(modelsListCommand(), modelsRemoveCommand(), modelsVerifyCommand(a))
 	return cmd
@@ -62,7 +62,7 @@ func modelsListCommand() *cobra.Command {
 }
 
 type removeFlags struct {
-	part                 string
+	parts                []string
 	orphans, yes, dryRun bool
 }
 
@@ -79,8 +79,8 @@ so downloads in Hugging Face's cache and your own files stay. It refuses a model
 	}
 	flags := cmd.Flags()
 	defer commandGroup.open(flags)()
-	flags.Var(choice(&f.part, modelcache.Parts()...).startingAs(""), "only",
-		"delete only this conversion with what was made from it, or only this kind of file")
+	flags.Var(choices(&f.parts, modelcache.Parts()...), "only",
+		"delete only this conversion with what was made from it, or only this kind of file; may be repeated")
 	flags.BoolVarP(&f.yes, "yes", "y", false, "do not ask; without a terminal this is required")
 	flags.BoolVar(&f.dryRun, "dry-run", false, "say what would be deleted, and delete nothing")
 	flags.BoolVar(&f.orphans, "orphans", false, "delete the packs and profiles of all models that are not in the cache")
@@ -94,13 +94,16 @@ func (f *removeFlags) run(ctx context.Context, out io.Writer, cache *modelcache.
 		return wrongCall("name a model; 'sluice models list' shows them")
 	}
 	models, err := cache.Find(names)
+	if tagged, ok := errors.AsType[*modelcache.TagError](err); ok {
+		return fmt.Errorf("%w; to delete it: sluice models rm %s --only %s", err, tagged.Model, tagged.Quant)
+	}
 	if err != nil {
 		return err
 	}
 	if f.orphans {
 		models = append(models, cache.Orphans()...)
 	}
-	removal := cache.Plan(models, f.part)
+	removal := cache.Plan(models, f.parts)
 	fmt.Fprint(out, removal)
 	if removal.IsEmpty() {
 		_, err := fmt.Fprintln(out, "There is nothing to delete.")
@@ -155,6 +158,9 @@ It says how to mend a damaged file, and then exits with status 1. It uses no net
 	}
 	return withCache(cmd, func(cache *modelcache.Cache, names []string) error {
 		models, err := cache.Find(names)
+		if tagged, ok := errors.AsType[*modelcache.TagError](err); ok {
+			return fmt.Errorf("%w; to check it with the rest: sluice models verify %s", err, tagged.Model)
+		}
 		if err != nil {
 			return err
 		}

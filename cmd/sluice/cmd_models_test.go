@@ -297,3 +297,44 @@ func TestOnlyAWholeYesConfirms(t *testing.T) {
 		}
 	}
 }
+
+func TestModelsRmSuggestsOnlyWhatWasMeant(t *testing.T) {
+	c := newCaches(t, os.DirFS(testmodel.Dir(t, "moe")))
+	c.must("pull", hubtest.Repo, "--quant", "q4_0")
+	for _, name := range []string{"", "/", "nope", "prefix-cache", "org", "org/repo2", "org/repo:bf16", "org/repo:Q4_K_M"} {
+		c.run("models", "rm", name).expectOutput(t, exitFailed, `in the cache; 'sluice models list'`)
+	}
+	c.run("models", "rm", "repo").expectSaying(t, exitFailed, `did you mean "org/repo"`)
+	c.run("models", "rm", "org/repo:Q4_0").expectSaying(t, exitFailed, "sluice models rm org/repo --only q4_0")
+	c.run("models", "verify", "org/repo:q4_0").expectSaying(t, exitFailed, "sluice models verify org/repo")
+}
+
+func TestModelsRmTakesSeveralPartsAndTheURLsOfModelFlag(t *testing.T) {
+	c := newCaches(t, os.DirFS(testmodel.Dir(t, "moe")))
+	for _, quant := range []string{"q4_0", "q8_0", "bf16"} {
+		c.must("pull", hubtest.Repo, "--quant", quant)
+	}
+	c.must("models", "rm", hubtest.Repo, "--only", "q4_0", "--only", "q8_0", "--yes")
+	c.list().expect(t, map[string]string{hubtest.Repo: "download, conversion bf16"})
+	for _, url := range []string{"https://huggingface.co/org/repo", "hf.co/org/repo/"} {
+		c.run("models", "rm", url, "--dry-run").expectSaying(t, 0, "conversion bf16", "would free")
+	}
+}
+
+func TestModelsVerifyOfAPathGivesTheRemedyOfItsModel(t *testing.T) {
+	c := newCaches(t, os.DirFS(testmodel.Dir(t, "moe")))
+	c.must("experts", "pack", hubtest.Repo, "--quant", "q4_0")
+	for _, e := range c.list().Models[0].Entries {
+		path := e.Paths[len(e.Paths)-1]
+		info, err := os.Stat(path)
+		check(t, err)
+		check(t, os.Truncate(path, info.Size()*3/4))
+		got := c.run("models", "verify", path)
+		remedies := captures(`again: sluice (.* org/repo.*)`, got.stdout)
+		if len(remedies) != 1 {
+			t.Fatalf("%s: got %s", e.Kind, got.stdout)
+		}
+		c.must(strings.Fields(remedies[0])...)
+		c.run("models", "verify", path).expectSaying(t, 0, "0 without checksums, 0 damaged")
+	}
+}

@@ -26,7 +26,7 @@ func queueCommand(a *app) *cobra.Command {
 		Short: "List, cancel and forget the batches of the durable queue",
 		Long:  "List, cancel and forget the batches that 'submit --queue' and /v1/batches have put on a running server's durable queue.",
 		Args:  cobra.NoArgs,
-		RunE:  func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+		RunE:  showHelp,
 	}
 	cmd.AddCommand(queueListCommand(a), queueCancelCommand(a), queueForgetCommand(a))
 	return cmd

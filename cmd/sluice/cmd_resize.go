@@ -38,8 +38,9 @@ func resizeCommand(a *app) *cobra.Command {
 		Short: "Change the memory budget and the expert cache of a running worker",
 		Long: `Change the memory budget and the expert cache of a running worker, while its jobs go on.
 
-REPLICA is the worker's name in 'sluice stats'. Leave it out if only one worker has a model. The sizes mean what they mean at a
-start, and one that is left out stays as it is. Without any, the command shows how the worker has divided its memory.`,
+REPLICA is the worker's name in 'sluice stats'. Leave it out if only one worker has a model. The sizes mean what they
+mean at a start, and one that is left out stays as it is. Without any, the command shows how the worker has divided
+its memory.`,
 		Example: `  sluice resize
   sluice resize --memory 6GiB
   sluice resize gpu-1 --memory 12GiB --expert-cache 40%`,

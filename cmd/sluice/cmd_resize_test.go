@@ -8,11 +8,14 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"strconv"
 	"strings"
 	"testing"
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/sluice/sluice/internal/checkpoint/gguf"
+	"github.com/sluice/sluice/internal/host/progress"
 	"github.com/sluice/sluice/internal/node/resize"
 	"github.com/sluice/sluice/internal/test/testmodel"
 	"github.com/sluice/sluice/internal/wire"
@@ -150,4 +153,31 @@ func TestOnlyThePipelinesAccountResizes(t *testing.T) {
 	sluice(t, "resize", "--nats", submitter, "--memory=256MiB").expectOutput(t, 1, "only an operator may resize.*as a submitter does")
 	tryAsReplySubject(t, connect(t, submitter), findWorker(t, connect(t, operator)))
 	sluice(t, "resize", "--nats", operator, "--memory=300MiB").expectOutput(t, 0, `512 MiB +│ 300 MiB`)
+}
+
+func TestARefusalNamesTheExpertCacheAndTheLeastWithoutIt(t *testing.T) {
+	t.Parallel()
+	const least = `--expert-cache .*; with --expert-cache auto, --memory (\d+)MiB is enough`
+	model, path := testmodel.Small(gguf.Q8_0), filepath.Join(t.TempDir(), "moe.gguf")
+	model.Experts = 24 // which take several MiB
+	check(t, model.Write(t.Context(), path, progress.Reporter{}))
+	moe, dense := "--model="+path, "--model="+testmodel.GGUF(t, "dense", "q8_0")
+	for _, serve := range [][]string{{"serve", moe}, {"serve", moe, dense}} {
+		sluice(t, append(serve, "--memory=1MiB", "--expert-cache=100%")...).expectOutput(t, 1, least)
+		server := background(t, command(t, append(serve, "--memory=512MiB", "--expert-cache=100%")...))
+		server.await("ready")
+		resizeTo := func(mib int, flags ...string) outcome {
+			return sluice(t, append([]string{"resize", "--nats", server.url("nats"), fmt.Sprintf("--memory=%dMiB", mib)}, flags...)...)
+		}
+		refusal := resizeTo(1)
+		named := captures(least, refusal.stderr)
+		if len(named) != 1 {
+			t.Fatalf("got %+v", refusal)
+		}
+		mib, err := strconv.Atoi(named[0])
+		check(t, err)
+		resizeTo(mib-1, "--expert-cache=auto").expectOutput(t, 1, `--memory `+named[0]+`MiB or more[^;]*$`)
+		resizeTo(mib, "--expert-cache=auto").succeeded(t)
+		server.kill()
+	}
 }

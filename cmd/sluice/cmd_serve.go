@@ -63,6 +63,9 @@ func serverCommand(a *app, s *server, cmd *cobra.Command) *cobra.Command {
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		a, flush := a.spooled()
 		defer flush()
+		if s.http.Address != "" && s.http.Token == "" {
+			a.warnOfUnusedAPIKey()
+		}
 		return s.run(cmd.Context(), a)
 	}
 	s.register(cmd.Flags())

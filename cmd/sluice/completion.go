@@ -155,7 +155,7 @@ func completeStored(cmd *cobra.Command, args []string, typed string) ([]string, 
 
 // cacheDirOf returns --cache-dir as the command would see it.
 func cacheDirOf(cmd *cobra.Command) string {
-	_ = applySettings(cmd) // completion has nowhere to complain
+	_, _ = applySettings(cmd) // completion has nowhere to complain
 	dir, _ := expandHome(cmd.Flag("cache-dir").Value.String())
 	return dir
 }

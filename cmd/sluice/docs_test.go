@@ -361,7 +361,8 @@ func decodeDocJSON[T any](_ *testing.T, text string) error {
 func parseDocConfig(t *testing.T, text string) error {
 	serve, _, err := findDocCommand([]string{"serve"})
 	check(t, err)
-	return applyConfig(serve, text)
+	_, applyErr := applyConfig(serve, text)
+	return applyErr
 }
 
 func parseDocPipeline(t *testing.T, text string) error {

@@ -31,10 +31,10 @@ func TestPackTakesOneValueOrSeveral(t *testing.T) {
 		cmd.Flags().String("config", "", "")
 		err := cmd.Flags().Parse(strings.Fields(c.args))
 		if err == nil {
-			err = applySettings(cmd)
+			_, err = applySettings(cmd)
 		}
 		if err == nil {
-			err = applyConfig(cmd, c.config)
+			_, err = applyConfig(cmd, c.config)
 		}
 		options := f.options("")
 		got := append([]string{options.Pack}, options.PackCopies...)

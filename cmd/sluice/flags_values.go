@@ -76,13 +76,23 @@ func (v *flagValue[T]) startingAs(initial T) *flagValue[T] {
 
 // choice takes one of a few words. The first is the default.
 func choice(target *string, words ...string) *flagValue[string] {
-	return newValue(strings.Join(words, "|"), target, words[0], func(text string) (string, error) {
-		word := strings.ToLower(text)
-		if !slices.Contains(words, word) {
-			return "", fmt.Errorf("use one of %s", strings.Join(words, ", "))
-		}
-		return word, nil
+	return newValue(strings.Join(words, "|"), target, words[0], func(text string) (string, error) { return parseChoice(text, words) })
+}
+
+// choices takes one of a few words each time that its flag is given.
+func choices(target *[]string, words ...string) *flagValue[[]string] {
+	return newValue(strings.Join(words, "|"), target, nil, func(text string) ([]string, error) {
+		word, err := parseChoice(text, words)
+		return append(*target, word), err
 	})
+}
+
+func parseChoice(text string, words []string) (string, error) {
+	word := strings.ToLower(text)
+	if !slices.Contains(words, word) {
+		return "", fmt.Errorf("use one of %s", strings.Join(words, ", "))
+	}
+	return word, nil
 }
 
 // count takes a whole number up to a limit. The default is what target holds.
@@ -96,13 +106,17 @@ func count(target *int, limit int) *flagValue[int] {
 	})
 }
 
-// byteSize takes a size such as 6GiB, or auto, which is 0.
+// byteSize takes a size such as 6GiB, or auto, which it stores as 0.
 func byteSize(target *int64) *flagValue[int64] {
 	return newValue("size", target, 0, func(text string) (int64, error) {
 		if text == "auto" {
 			return 0, nil
 		}
-		return memory.ParseSize(text)
+		bytes, err := memory.ParseSize(text)
+		if err == nil && bytes == 0 {
+			return 0, errors.New("use a size above 0, such as 6GiB, or auto")
+		}
+		return bytes, err
 	}).or("auto")
 }
 

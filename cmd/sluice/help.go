@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"os"
@@ -67,6 +68,11 @@ func groupOf(flag *pflag.Flag) flagGroup {
 	return noGroup
 }
 
+// pipedColumns is the width of --help without a terminal.
+const pipedColumns = 120
+
+func showHelp(cmd *cobra.Command, _ []string) error { return cmd.Help() }
+
 // printUsage is the part of --help that follows a command's description.
 func printUsage(cmd *cobra.Command) error {
 	var out strings.Builder
@@ -86,10 +92,10 @@ func printUsage(cmd *cobra.Command) error {
 			}
 		}
 	}
-	columns, _, _ := term.GetSize(int(os.Stdout.Fd())) // 0, which wraps nothing, unless it is a terminal
+	columns, _, _ := term.GetSize(int(os.Stdout.Fd())) // 0 unless it is a terminal
 	for _, group := range flagGroups {
 		if flags := group.flagsOf(cmd); flags.HasAvailableFlags() {
-			fmt.Fprintf(&out, "\n%s:\n%s", group, flags.FlagUsagesWrapped(columns))
+			fmt.Fprintf(&out, "\n%s:\n%s", group, flags.FlagUsagesWrapped(cmp.Or(columns, pipedColumns)))
 		}
 	}
 	_, err := io.WriteString(cmd.OutOrStderr(), out.String())

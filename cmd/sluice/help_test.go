@@ -73,3 +73,14 @@ func TestHelpShowsAFlagThatHasNoGroup(t *testing.T) {
 		t.Errorf("got %v", flags)
 	}
 }
+
+func TestHelpWithoutATerminalFitsIn120Columns(t *testing.T) {
+	t.Parallel()
+	for _, cmd := range commandsBelow(rootCommand(&app{})) {
+		for line := range strings.SplitSeq(sluice(t, append(strings.Fields(cmd.CommandPath())[1:], "--help")...).succeeded(t), "\n") {
+			if columns := len([]rune(line)); columns > 120 {
+				t.Errorf("%s has a line of %d columns: %s", cmd.CommandPath(), columns, line)
+			}
+		}
+	}
+}

@@ -30,7 +30,7 @@ func main() {
 	ctx = client.WithTraceContext(ctx, os.Getenv("TRACEPARENT"), os.Getenv("TRACESTATE"))
 
 	a := &app{}
-	cmd, err := rootCommand(a).ExecuteContextC(ctx)
+	cmd, err := execute(ctx, rootCommand(a), os.Args[1:])
 	if err == nil {
 		return
 	}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"log/slog"
@@ -21,7 +22,8 @@ type app struct {
 	log                 *slog.Logger
 	logOut              io.Writer // stderr, or a spool in front of it
 	logFormat, logLevel string
-	started             bool // the command line and the settings were accepted
+	skippedKeys         []string // of the config file, which belong to other commands
+	started             bool     // the command line and the settings were accepted
 }
 
 func rootCommand(a *app) *cobra.Command {
@@ -34,16 +36,17 @@ Start with 'run' to ask a model, or 'serve' for a server with OpenAI's API. A re
 through a pipeline of stages (prefill, decode, postprocess) that talk over NATS, a message broker that is built in.
 
 Each flag can also be an environment variable (--max-batch is SLUICE_MAX_BATCH) or a key in the --config file.`,
-		Example:       `  sluice run "Why is the sky blue?"`,
-		Version:       release.Name(),
-		SilenceErrors: true,
-		SilenceUsage:  true,
-		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error {
+		Example:            `  sluice run "Why is the sky blue?"`,
+		Version:            release.Name(),
+		SilenceErrors:      true,
+		SilenceUsage:       true,
+		DisableSuggestions: true, // checkCommand makes them
+		PersistentPreRunE: func(cmd *cobra.Command, _ []string) (err error) {
 			if cmd.Name() == cobra.ShellCompRequestCmd {
 				prepareCompletion(cmd.Root())
 				return nil
 			}
-			if err := applySettings(cmd); err != nil {
+			if a.skippedKeys, err = applySettings(cmd); err != nil {
 				return err
 			}
 			// Cobra checks these after this hook, where a failure would no longer count as a wrong call.
@@ -77,6 +80,19 @@ Each flag can also be an environment variable (--max-batch is SLUICE_MAX_BATCH) 
 		benchCommand(a), expertsCommand(a), versionCommand(),
 	)
 	return root
+}
+
+// execute runs the command that args name, and returns it.
+func execute(ctx context.Context, root *cobra.Command, args []string) (*cobra.Command, error) {
+	root.InitDefaultHelpCmd()
+	root.InitDefaultCompletionCmd()
+	completion, _, _ := root.Find([]string{"completion"})
+	completion.RunE = showHelp // cobra checks only the arguments of a command that runs
+	if parent, err := checkCommand(root, args); err != nil {
+		return parent, err
+	}
+	root.SetArgs(args)
+	return root.ExecuteContextC(ctx)
 }
 
 func (a *app) logTo(out io.Writer) {

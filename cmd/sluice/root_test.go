@@ -1,6 +1,8 @@
 package main
 
 import (
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 )
@@ -28,5 +30,43 @@ func TestASecondModelIsRefusedWhereOnlyOneIsLoaded(t *testing.T) {
 		if got.status != 2 || !strings.Contains(got.stderr, "--model") || !strings.Contains(got.stderr, "takes one model") {
 			t.Errorf("%s: status %d, %s", command, got.status, got.stderr)
 		}
+	}
+}
+
+func TestAFlagOrKeyThatIsNearNoneGetsNoHint(t *testing.T) {
+	t.Parallel()
+	config := filepath.Join(t.TempDir(), "sluice.yaml")
+	check(t, os.WriteFile(config, []byte("keep_alive: 5m\n"), 0o600))
+	sluice(t, "run", "--keep-alive=5m").expectOutput(t, 2, `unknown flag: --keep-alive \(see`)
+	sluice(t, "version", "--config", config).expectOutput(t, 2, `unknown key "keep_alive" \(see`)
+}
+
+func TestAnUnknownCommandIsAWrongCallWithTheRightHintOrNone(t *testing.T) {
+	t.Parallel()
+	for line, want := range map[string]string{
+		"completion csh":                  `"csh" for "sluice completion"; use one of bash, fish, powershell, zsh`,
+		"completion --log-level=warn csh": `unknown command "csh"`,
+		"list":                            `did you mean "sluice models list"\?`,
+		"ls --json":                       `did you mean "sluice models list"\?`,
+		"rm org/repo --yes":               `did you mean "sluice models rm"\?`,
+		"ps":                              `did you mean "sluice stats"\?`,
+		"sevre --model a.gguf":            `did you mean "sluice serve"\?`,
+		"models lsit":                     `did you mean "sluice models list"\?`,
+		"help rm":                         `did you mean "sluice models rm"\?`,
+		"push":                            `"push" for "sluice" \(see`,
+	} {
+		sluice(t, strings.Fields(line)...).expectOutput(t, 2, want)
+	}
+	for _, line := range []string{"", "completion", "completion bash", "help", "help models rm", "models", "--version"} {
+		sluice(t, strings.Fields(line)...).expectOutput(t, 0, "sluice")
+	}
+}
+
+func TestASizeOfZeroIsNotReadAsAuto(t *testing.T) {
+	t.Parallel()
+	for _, line := range []string{
+		"resize --memory=0", "resize --memory=0GiB", "resize --memory=0.5", "run --memory=0", "serve --queue-storage=0", "serve --result-storage=0",
+	} {
+		sluice(t, append(strings.Fields(line), "--help")...).expectOutput(t, 2, "above 0, .* or auto")
 	}
 }

@@ -19,53 +19,60 @@ import (
 const maxConfigBytes = 64 << 10
 
 // applySettings fills the flags that the command line left out: first from variables, then from the config file,
-// whose path may itself come from a variable.
-func applySettings(cmd *cobra.Command) error {
+// whose path may itself come from a variable. It returns the file's keys that belong to other commands.
+func applySettings(cmd *cobra.Command) (skippedKeys []string, _ error) {
 	flags := cmd.Flags()
 	for _, flag := range settableFlags(flags) {
 		name := flag.Name
 		variable := variableOf(name)
 		if value := os.Getenv(variable); value != "" && !flags.Changed(name) {
 			if err := flags.Set(name, value); err != nil {
-				return fmt.Errorf("%s: %w", variable, err)
+				return nil, fmt.Errorf("%s: %w", variable, err)
 			}
 		}
 	}
 	configPath, _ := expandHome(flags.Lookup("config").Value.String())
 	if configPath == "" {
-		return nil
+		return nil, nil
 	}
 	text, err := charset.ReadFile(configPath, nil, maxConfigBytes)
 	if err != nil {
-		return fmt.Errorf("config file: %w", err)
+		return nil, fmt.Errorf("config file: %w", err)
 	}
-	if err := applyConfig(cmd, string(text)); err != nil {
-		return fmt.Errorf("config file %s: %w", configPath, err)
+	if skippedKeys, err = applyConfig(cmd, string(text)); err != nil {
+		return nil, fmt.Errorf("config file %s: %w", configPath, err)
 	}
-	return nil
+	return skippedKeys, nil
 }
 
 // applyConfig accepts the keys of every command, so that one file can serve them all.
-func applyConfig(cmd *cobra.Command, text string) error {
+func applyConfig(cmd *cobra.Command, text string) (skippedKeys []string, _ error) {
 	config, err := parseConfig(text)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	known := flagsBelow(cmd.Root())
 	flags := cmd.Flags()
 	for _, key := range slices.Sorted(maps.Keys(config)) {
 		name := strings.ReplaceAll(strings.TrimLeft(key, "-"), "_", "-")
 		if !slices.ContainsFunc(known, func(flag *pflag.Flag) bool { return flag.Name == name }) {
-			return fmt.Errorf("unknown key %q; did you mean %q?", key, nearestFlag(name, known))
+			if nearest := nearestFlag(name, known); nearest != "" {
+				return nil, fmt.Errorf("unknown key %q; did you mean %q?", key, nearest)
+			}
+			return nil, fmt.Errorf("unknown key %q", key)
 		}
-		if flags.Lookup(name) == nil || flags.Changed(name) {
+		if flags.Lookup(name) == nil {
+			skippedKeys = append(skippedKeys, name)
+			continue
+		}
+		if flags.Changed(name) {
 			continue
 		}
 		if err := setFromYAML(flags, name, config[key]); err != nil {
-			return fmt.Errorf("line %d: %w", config[key].GetToken().Position.Line, err)
+			return nil, fmt.Errorf("line %d: %w", config[key].GetToken().Position.Line, err)
 		}
 	}
-	return nil
+	return skippedKeys, nil
 }
 
 // parseConfig keeps values as nodes, because a flag must see the text as written: a token "0123" is not octal.

@@ -41,6 +41,22 @@ func (a *app) warnOfUnknownVariables(root *cobra.Command) {
 			continue
 		}
 		nearest := nearestFlag(strings.ToLower(strings.ReplaceAll(rest, "_", "-")), known)
-		a.log.Warn("ignoring an unknown variable; did you mean "+variableOf(nearest)+"?", "variable", name)
+		if rest == "MODELS" { // Ollama's is a folder, whereas a flag or a key of that name is a slip for model
+			nearest = "cache-dir"
+		}
+		message := "ignoring an unknown variable"
+		if nearest != "" {
+			message += "; did you mean " + variableOf(nearest) + "?"
+		}
+		a.log.Warn(message, "variable", name)
+	}
+}
+
+// warnOfUnusedAPIKey is for an HTTP server without a token. Other servers take their secret by this name, so its user
+// may believe that the server is closed.
+func (a *app) warnOfUnusedAPIKey() {
+	if os.Getenv(variableOf("api-key")) != "" || slices.Contains(a.skippedKeys, "api-key") {
+		a.log.Warn("this server requires no token: SLUICE_API_KEY and the key api-key are only for 'sluice bench'; " +
+			"set SLUICE_TOKEN, or the key token, to require one")
 	}
 }

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
+	"os"
+	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
@@ -19,7 +21,7 @@ func warnedOf(t *testing.T, settings ...string) (suggestions map[string]string, 
 	got := finish(t, cmd, "")
 	got.succeeded(t)
 	suggestions = map[string]string{}
-	for _, match := range regexp.MustCompile(`did you mean (\w+)\?" variable=(\S+)`).FindAllStringSubmatch(got.stderr, -1) {
+	for _, match := range regexp.MustCompile(`unknown variable(?:; did you mean (\w+)\?)?" variable=(\S+)`).FindAllStringSubmatch(got.stderr, -1) {
 		suggestions[match[2]] = match[1]
 	}
 	return suggestions, got.stderr
@@ -29,7 +31,11 @@ func TestAMisspeltVariableGetsAWarningWithoutItsValue(t *testing.T) {
 	t.Parallel()
 	want := map[string]string{
 		"SLUICE_MAX_BACTH": "SLUICE_MAX_BATCH", "SLUICE_NATS_TOKN": "SLUICE_NATS_TOKEN", "SLUICE_MAX-TOKENS": "SLUICE_MAX_TOKENS",
-		"SLUICE_PORT": "SLUICE_LISTEN", "SLUICE_CTX_SIZE": "SLUICE_CONTEXT",
+		"SLUICE_PORT": "SLUICE_LISTEN", "SLUICE_CTX_SIZE": "SLUICE_CONTEXT", "SLUICE_MODLE": "SLUICE_MODEL",
+		"SLUICE_NUM_PARALLEL": "SLUICE_MAX_BATCH", "SLUICE_HOST": "SLUICE_LISTEN", "SLUICE_MODELS": "SLUICE_CACHE_DIR",
+		"SLUICE_DEBUG": "SLUICE_LOG_LEVEL", "SLUICE_CONTEXT_LENGTH": "SLUICE_CONTEXT", "SLUICE_KV_CACHE_TYPE": "SLUICE_KV_TYPE",
+		"SLUICE_MAX_QUEUE": "SLUICE_QUEUE_LIMIT", "SLUICE_ORIGINS": "SLUICE_ALLOW_ORIGIN",
+		"SLUICE_KEEP_ALIVE": "", "SLUICE_FLASH_ATTENTION": "", "SLUICE_MAX_LOADED_MODELS": "", "SLUICE_HOME": "",
 	}
 	var settings []string
 	for name := range want {
@@ -71,5 +77,23 @@ func TestOtherProgramsVariablesAreNotComparedWithFlags(t *testing.T) {
 	}
 	if more := allocations() - before; more >= count {
 		t.Errorf("%d variables take %.0f more allocations", count, more)
+	}
+}
+
+func TestAServerWithoutATokenWarnsOfAnAPIKey(t *testing.T) {
+	t.Parallel()
+	config := filepath.Join(t.TempDir(), "sluice.yaml")
+	check(t, os.WriteFile(config, []byte("api_key: s3cret\n"), 0o600))
+	for settings, warns := range map[string]bool{
+		"SLUICE_API_KEY=s3cret": true, "SLUICE_CONFIG=" + config: true, "SLUICE_API_KEY=s3cret\nSLUICE_TOKEN=s3cret": false, "SLUICE_API_KEY=": false,
+	} {
+		cmd := command(t, "orchestrator")
+		cmd.Env = append(cmd.Env, strings.Split(settings, "\n")...)
+		server := background(t, cmd)
+		server.await("ready")
+		if log := server.wholeLog(); strings.Contains(log, "SLUICE_TOKEN") != warns || strings.Contains(log, "s3cret") {
+			t.Errorf("with %q, the log is %s", settings, log)
+		}
+		server.kill()
 	}
 }

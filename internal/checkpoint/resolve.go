@@ -144,16 +144,21 @@ func (r *resolver) locate(ctx context.Context, model string) (_ location, err er
 	case errors.Is(err, fs.ErrPermission):
 		return location{}, err
 	}
-	name := strings.TrimPrefix(model, "https://")
-	for _, host := range []string{"huggingface.co/", "hf.co/"} {
-		name = strings.TrimPrefix(name, host)
-	}
-	repo, tag, _ := strings.Cut(strings.TrimSuffix(name, "/"), ":")
+	repo, tag, _ := strings.Cut(WithoutHost(model), ":")
 	if !hub.IsRepo(repo) || isGGUFName(repo) {
 		return location{}, fmt.Errorf("there is no file or folder %q; "+
 			"name a GGUF file, a checkpoint folder, org/repo or org/repo:TAG", model)
 	}
 	return r.locateRepo(ctx, repo, tag)
+}
+
+// WithoutHost turns the URL of a Hugging Face repository into org/repo, with its tag if it has one.
+func WithoutHost(model string) string {
+	name := strings.TrimPrefix(model, "https://")
+	for _, host := range []string{"huggingface.co/", "hf.co/"} {
+		name = strings.TrimPrefix(name, host)
+	}
+	return strings.TrimSuffix(name, "/")
 }
 
 func (r *resolver) locateFolder(dir string) (location, error) {

@@ -35,7 +35,7 @@ type bertModel struct {
 	isLoaded atomic.Bool
 }
 
-func (m *bertModel) measure() (needs residency.Needs, vocab int, err error) {
+func (m *bertModel) measure() (needs planner.Needs, vocab int, err error) {
 	if m.text, err = encoder.NewText(m.file); err != nil {
 		return needs, 0, err
 	}
@@ -54,8 +54,8 @@ func (m *bertModel) measure() (needs residency.Needs, vocab int, err error) {
 	return needs, m.tok.Size(), err
 }
 
-func (m *bertModel) needsWith(planner.Sizes) (residency.Needs, error) {
-	return residency.Needs{LeastBytes: m.bytes, WantedBytes: m.bytes}, nil
+func (m *bertModel) needsWith(planner.Sizes) (planner.Needs, error) {
+	return planner.Needs{LeastBytes: m.bytes, WantedBytes: m.bytes}, nil
 }
 
 // The model's share is always what it needs, so there is nothing to resize.

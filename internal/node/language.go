@@ -12,6 +12,7 @@ import (
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/checkpoint"
 	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/engine/planner"
 	"github.com/sluice/sluice/internal/host/memory"
 	"github.com/sluice/sluice/internal/node/residency"
 	"github.com/sluice/sluice/metrics"
@@ -40,7 +41,7 @@ func newLanguageModel(embeds bool) *languageModel {
 func (m *languageModel) hasEngine() bool { return m.embeds || HasEngine(m.stages) }
 
 // measure reads the tokenizer, and returns what the model needs and the size of the vocabulary.
-func (m *languageModel) measure() (needs residency.Needs, vocab int, err error) {
+func (m *languageModel) measure() (needs planner.Needs, vocab int, err error) {
 	if m.embeds {
 		m.config.IsSpeculationOff = true
 	} else if err := m.language.fitToStages(); err != nil {
@@ -54,11 +55,11 @@ func (m *languageModel) measure() (needs residency.Needs, vocab int, err error) 
 	return m.needsOf(outline), outline.Vocab, err
 }
 
-func (m *languageModel) needsOf(outline engine.Outline) residency.Needs {
+func (m *languageModel) needsOf(outline engine.Outline) planner.Needs {
 	if m.hasEngine() {
-		return residency.Needs(outline.Needs)
+		return outline.Needs
 	}
-	return residency.Needs{LeastBytes: m.config.Pictures.Bytes, WantedBytes: m.config.Pictures.Bytes}
+	return planner.Needs{LeastBytes: m.config.Pictures.Bytes, WantedBytes: m.config.Pictures.Bytes}
 }
 
 // prepare works out what the model's stages announce. That follows from its share, so it is the same at each load.

@@ -26,11 +26,11 @@ type sharedModel interface {
 	residency.Model
 	common() *member
 	// measure returns what the model needs when it is loaded, and the size of its vocabulary, which is always in memory.
-	measure() (needs residency.Needs, vocab int, err error)
+	measure() (needs planner.Needs, vocab int, err error)
 	// prepare sets the member's share, and all that follows from it.
 	prepare(share residency.Share) error
 	// needsWith is the first result of measure, for other sizes of the expert cache.
-	needsWith(sizes planner.Sizes) (residency.Needs, error)
+	needsWith(sizes planner.Sizes) (planner.Needs, error)
 	// checkResize returns the error that resize would give now. The sizes have the model's share as their memory.
 	checkResize(sizes planner.Sizes) error
 	resize(sizes planner.Sizes) error

@@ -32,7 +32,7 @@ func (s *Shared) division() resize.Division {
 
 // replan returns the plan and the shares for other sizes, if the models could take them now.
 func (s *Shared) replan(sizes planner.Sizes) (p sharedPlan, shares []residency.Share, err error) {
-	needs := make([]residency.Needs, len(s.models))
+	needs := make([]planner.Needs, len(s.models))
 	for i, m := range s.models {
 		if needs[i], err = m.needsWith(sizes); err != nil {
 			return p, nil, fmt.Errorf("%s: %w", m.common().name, err)
@@ -41,7 +41,7 @@ func (s *Shared) replan(sizes planner.Sizes) (p sharedPlan, shares []residency.S
 	if p, err = s.planFor(sizes, needs); err != nil {
 		return p, nil, err
 	}
-	shares = residency.Divide(p.modelsBytes(), needs)
+	shares = sharesOf(p.modelsBytes(), needs)
 	for i, m := range s.models {
 		if err := m.checkResize(withMemory(sizes, shares[i].Bytes)); err != nil {
 			return p, nil, fmt.Errorf("%s: %w", m.common().name, err)
@@ -121,7 +121,7 @@ func (m *languageModel) configWith(sizes planner.Sizes) engine.Config {
 	return config
 }
 
-func (m *languageModel) needsWith(sizes planner.Sizes) (residency.Needs, error) {
+func (m *languageModel) needsWith(sizes planner.Sizes) (planner.Needs, error) {
 	outline, err := engine.Measure(m.file, m.configWith(sizes))
 	return m.needsOf(outline), err
 }

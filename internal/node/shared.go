@@ -92,7 +92,7 @@ func share(files []NamedFile, names []string, config engine.Config, plan func(*S
 }
 
 // measure returns what each model needs, the sum of what they want, and the size of all their vocabularies.
-func (s *Shared) measure() (needs []residency.Needs, wantedBytes int64, vocab int, _ error) {
+func (s *Shared) measure() (needs []planner.Needs, wantedBytes int64, vocab int, _ error) {
 	for _, m := range s.models {
 		own, tokens, err := m.measure()
 		if err != nil {
@@ -151,29 +151,28 @@ type sharedPlan struct {
 
 func (p sharedPlan) modelsBytes() int64 { return p.sizes.MemoryBytes - p.process.TotalBytes }
 
-func (s *Shared) planFor(sizes planner.Sizes, needs []residency.Needs) (sharedPlan, error) {
-	var leastBytes, wantedBytes int64
+func (s *Shared) planFor(sizes planner.Sizes, needs []planner.Needs) (sharedPlan, error) {
+	var leastBytes, autoLeastBytes, wantedBytes int64
 	for _, own := range needs {
+		autoLeastBytes = max(autoLeastBytes, own.LeastBytes-own.SetCacheBytes)
 		leastBytes, wantedBytes = max(leastBytes, own.LeastBytes), wantedBytes+own.WantedBytes
 	}
 	totalBytes := sizes.MemoryBytes
 	p := s.planProcess(totalBytes, wantedBytes)
 	p.sizes, p.wantedBytes = sizes, wantedBytes
-	if neededBytes := p.process.TotalBytes + leastBytes; neededBytes > totalBytes {
-		for tried := totalBytes; neededBytes > tried; { // a larger budget has more for requests
-			tried = neededBytes
-			neededBytes = s.planProcess(tried, wantedBytes).process.TotalBytes + leastBytes
-		}
-		return p, fmt.Errorf("the memory budget of %s (from %s) is too small: these models need --memory %dMiB or more%s",
-			memory.FormatSize(totalBytes), sizes.Source, (neededBytes+1<<20-1)>>20, planner.BeyondHost(neededBytes))
+	if p.process.TotalBytes+leastBytes > totalBytes {
+		neededBytes := s.budgetFor(leastBytes, wantedBytes)
+		return p, fmt.Errorf("the memory budget of %s (from %s) is too small: these models need --memory %dMiB or more%s%s",
+			memory.FormatSize(totalBytes), sizes.Source, (neededBytes+1<<20-1)>>20, planner.BeyondHost(neededBytes),
+			planner.WithAutoCache(neededBytes, s.budgetFor(autoLeastBytes, wantedBytes)))
 	}
 	return p, nil
 }
 
 // divide gives each model its share of the memory that the process leaves them.
-func (s *Shared) divide(bytes int64, needs []residency.Needs) error {
+func (s *Shared) divide(bytes int64, needs []planner.Needs) error {
 	s.set = residency.New(bytes)
-	for i, share := range residency.Divide(bytes, needs) {
+	for i, share := range sharesOf(bytes, needs) {
 		model, m := s.models[i], s.models[i].common()
 		if err := model.prepare(share); err != nil {
 			return fmt.Errorf("%s: %w", m.name, err)

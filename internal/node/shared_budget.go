@@ -1,6 +1,10 @@
 package node
 
-import "github.com/sluice/sluice/metrics"
+import (
+	"github.com/sluice/sluice/internal/engine/planner"
+	"github.com/sluice/sluice/internal/node/residency"
+	"github.com/sluice/sluice/metrics"
+)
 
 // sharedBudget is the memory of a process whose models load for their first jobs.
 type sharedBudget struct {
@@ -43,7 +47,8 @@ func (s *Shared) measureBudget(p sharedPlan) sharedBudget {
 			b.headroom.ThreadBytes += m.pool.Bytes() / int64(m.config.Threads)
 		}
 	}
-	b.allLoadedBytes, b.allCachedBytes = s.budgetFor(wantedBytes), s.budgetFor(wantedBytes+uncachedBytes)
+	cachedBytes := wantedBytes + uncachedBytes
+	b.allLoadedBytes, b.allCachedBytes = s.budgetFor(wantedBytes, wantedBytes), s.budgetFor(cachedBytes, cachedBytes)
 	if p.sizes.CacheBytes == 0 && p.sizes.CacheShare == 0 {
 		b.allCachedBytes = b.allLoadedBytes // what the models want has all their experts
 	}
@@ -52,10 +57,19 @@ func (s *Shared) measureBudget(p sharedPlan) sharedBudget {
 	return b
 }
 
-// budgetFor returns the least budget that leaves modelsBytes to the models. A larger budget has more for requests.
-func (s *Shared) budgetFor(modelsBytes int64) (totalBytes int64) {
+// budgetFor returns the least budget that leaves modelsBytes to models that want wantedBytes. A larger budget has more for requests.
+func (s *Shared) budgetFor(modelsBytes, wantedBytes int64) (totalBytes int64) {
 	for tried := int64(-1); totalBytes > tried; {
-		tried, totalBytes = totalBytes, s.planProcess(totalBytes, modelsBytes).process.TotalBytes+modelsBytes
+		tried, totalBytes = totalBytes, s.planProcess(totalBytes, wantedBytes).process.TotalBytes+modelsBytes
 	}
 	return totalBytes
+}
+
+// sharesOf divides the memory that a process leaves its models.
+func sharesOf(bytes int64, needs []planner.Needs) []residency.Share {
+	loaded := make([]residency.Needs, len(needs))
+	for i, own := range needs {
+		loaded[i] = residency.Needs{LeastBytes: own.LeastBytes, WantedBytes: own.WantedBytes}
+	}
+	return residency.Divide(bytes, loaded)
 }

@@ -4,6 +4,7 @@ package planner
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 
 	"github.com/sluice/sluice/internal/device"
@@ -100,12 +101,34 @@ type TooLittleMemoryError struct {
 	TotalBytes, LeastBytes int64
 	Source                 string
 	Context                int
+	AutoLeastBytes         int64 // LeastBytes with --expert-cache auto
 }
 
 func (e *TooLittleMemoryError) Error() string {
 	return fmt.Sprintf("the memory budget of %s (from %s) is too small: this model needs --memory %dMiB or more "+
-		"for a context of %d tokens%s", memory.FormatSize(e.TotalBytes), e.Source, (e.LeastBytes+1<<20-1)>>20, e.Context,
-		BeyondHost(e.LeastBytes))
+		"for a context of %d tokens%s%s", memory.FormatSize(e.TotalBytes), e.Source, (e.LeastBytes+1<<20-1)>>20, e.Context,
+		BeyondHost(e.LeastBytes), WithAutoCache(e.LeastBytes, e.AutoLeastBytes))
+}
+
+// WithAutoCache completes a message that asks for leastBytes, if --expert-cache is why it asks for more than autoLeastBytes.
+func WithAutoCache(leastBytes, autoLeastBytes int64) string {
+	autoMiB := round.Pieces(autoLeastBytes, 1<<20)
+	if autoMiB >= round.Pieces(leastBytes, 1<<20) {
+		return ""
+	}
+	return fmt.Sprintf("; it is that high because --expert-cache is set; with --expert-cache auto, --memory %dMiB is enough", autoMiB)
+}
+
+// leastWithAutoCache returns the least budget without --expert-cache, given that with it.
+func leastWithAutoCache(m *model.Model, s Settings, card device.Card, leastBytes int64) int64 {
+	if s.Experts.CacheBytes == 0 && s.Experts.CacheShare == 0 {
+		return leastBytes
+	}
+	_, err := divide(m, s.WithSizes(Sizes{MemoryBytes: 1}), card)
+	if tooLittle, ok := errors.AsType[*TooLittleMemoryError](err); ok {
+		return tooLittle.LeastBytes
+	}
+	return leastBytes
 }
 
 // Total returns the budget of a process, and its source. memoryBytes is --memory, or zero.
@@ -199,7 +222,7 @@ func divide(m *model.Model, s Settings, card device.Card) (Budget, error) {
 		if !s.IsShare {
 			least = withOwnAllowance(least, b.RequestBytes, b.WeightBytes+ram.experts.All)
 		}
-		return Budget{}, &TooLittleMemoryError{b.TotalBytes, least, b.Source, neededContext}
+		return Budget{}, &TooLittleMemoryError{b.TotalBytes, least, b.Source, neededContext, leastWithAutoCache(m, s, card, least)}
 	}
 	b.SharedBytes = compute.sharedBytes(b.Capacity)
 	pages := (b.SharedBytes - compute.experts.Floor) / pageBytes

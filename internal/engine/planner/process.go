@@ -25,21 +25,22 @@ func PlanProcess(requestBytes, inputBytes int64, vocab int) Process {
 
 // Needs is the memory of one model, beside Process.
 type Needs struct {
-	LeastBytes  int64 // with which it starts
-	WantedBytes int64 // which also holds all its experts, full batches, and KV for a useful context
+	LeastBytes    int64 // with which it starts
+	WantedBytes   int64 // which also holds all its experts, full batches, and KV for a useful context
+	SetCacheBytes int64 // the part of LeastBytes that --expert-cache adds
 }
 
 // Measure returns the needs of a model on the CPU.
 func Measure(m *model.Model, s Settings) (needs Needs, err error) {
-	least := func() (int64, error) {
+	least := func() (bytes, setCacheBytes int64, _ error) {
 		_, err := Plan(m, s, nil)
 		if tooLittle, ok := errors.AsType[*TooLittleMemoryError](err); ok {
-			return tooLittle.LeastBytes, nil
+			return tooLittle.LeastBytes, tooLittle.LeastBytes - tooLittle.AutoLeastBytes, nil
 		}
-		return 0, err
+		return 0, 0, err
 	}
 	s.IsShare, s.MemoryBytes = true, 1
-	if needs.LeastBytes, err = least(); err != nil {
+	if needs.LeastBytes, needs.SetCacheBytes, err = least(); err != nil {
 		return needs, err
 	}
 	s.Context = cmp.Or(s.Context, min(m.Context, wantedContext))
@@ -47,6 +48,6 @@ func Measure(m *model.Model, s Settings) (needs Needs, err error) {
 	if s.Experts.CacheBytes == 0 && s.Experts.CacheShare == 0 {
 		s.Experts.CacheShare = 1
 	}
-	needs.WantedBytes, err = least()
+	needs.WantedBytes, _, err = least()
 	return needs, err
 }

@@ -158,8 +158,10 @@ func unknownField(name string) *client.Error {
 	case slices.Contains(ofMessage, name):
 		return client.ErrInvalidJob.Withf("field %q belongs to a message in \"messages\", not to the job", name)
 	}
-	nearest := spelling.Nearest(name, append(ofJob, ofMessage...))
-	return client.ErrInvalidJob.Withf("unknown field %q: the nearest known one is %q", name, nearest)
+	if nearest := spelling.Nearest(name, append(ofJob, ofMessage...)); nearest != "" {
+		return client.ErrInvalidJob.Withf("unknown field %q: the nearest known one is %q", name, nearest)
+	}
+	return client.ErrInvalidJob.Withf("unknown field %q", name)
 }
 
 func fieldNames[T any]() (names []string) {

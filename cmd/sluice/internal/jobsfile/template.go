@@ -84,8 +84,11 @@ func (t *template) bind(known []string, kind string) ([]int, error) {
 			return nil, err
 		}
 		if used[i] < 0 {
-			return nil, fmt.Errorf("the template has {%s}, but there is no such %s; the nearest of %s is %q. For braces as text, double them",
-				name, kind, listNames(known), wire.Clip(spelling.Nearest(name, known), 60))
+			hint := "use one of " + listNames(known)
+			if nearest := spelling.Nearest(name, known); nearest != "" {
+				hint = fmt.Sprintf("the nearest of %s is %q", listNames(known), wire.Clip(nearest, 60))
+			}
+			return nil, fmt.Errorf("the template has {%s}, but there is no such %s; %s. For braces as text, double them", name, kind, hint)
 		}
 	}
 	for _, name := range t.escaped {

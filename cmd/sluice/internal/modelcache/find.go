@@ -56,8 +56,7 @@ func (c *Cache) Find(names []string) (found []Model, err error) {
 			return nil, fmt.Errorf("there is no model %q, nor any other, in %s", name, c.dir)
 		}
 		if len(matches) == 0 {
-			return nil, fmt.Errorf("there is no model %q in the cache; did you mean %q? 'sluice models list' shows all",
-				name, spelling.Nearest(name, c.Names()))
+			return nil, c.notFound(name)
 		}
 		for _, m := range matches {
 			if !slices.ContainsFunc(found, func(other Model) bool { return other.Name == m.Name }) {
@@ -68,8 +67,55 @@ func (c *Cache) Find(names []string) (found []Model, err error) {
 	return found, nil
 }
 
+// TagError says that a name has a conversion's quantization where a download has its tag.
+type TagError struct {
+	Model string // as a word for the shell
+	Quant string
+}
+
+func (e *TagError) Error() string {
+	return fmt.Sprintf("the %s of %s is a conversion, and only a downloaded GGUF file has a tag", e.Quant, e.Model)
+}
+
+// notFound suggests only a name that stands for what was asked for, and for no more: the next command may delete it.
+func (c *Cache) notFound(name string) error {
+	model, tag := checkpoint.WithoutHost(name), ""
+	if i := strings.LastIndex(model, ":"); i >= 0 && !isModelName(model[i:]) {
+		model, tag = model[:i], model[i:]
+	}
+	if len(c.named(model)) == 0 {
+		model = c.corrected(model)
+	}
+	if model != "" && len(c.named(model+tag)) > 0 {
+		return fmt.Errorf("there is no model %q in the cache; did you mean %q? 'sluice models list' shows all", name, model+tag)
+	}
+	for _, m := range c.named(model) {
+		for _, e := range m.Entries {
+			if e.Kind == Conversion && strings.EqualFold(":"+e.Quant, tag) {
+				return &TagError{shellWord(m.Name), e.Quant}
+			}
+		}
+	}
+	return fmt.Errorf("there is no model %q in the cache; 'sluice models list' shows all", name)
+}
+
+// corrected returns the name, without a tag, that was misspelt or given without its owner or folder. It is "" if there is none.
+func (c *Cache) corrected(name string) string {
+	var names []string
+	for _, own := range c.Names() {
+		if repo, _, _ := strings.Cut(own, ":"); hub.IsRepo(repo) {
+			own = repo
+		}
+		names = append(names, own)
+	}
+	if i := slices.IndexFunc(names, func(own string) bool { return strings.EqualFold(filepath.Base(own), name) }); i >= 0 {
+		return names[i]
+	}
+	return spelling.Corrected(name, names)
+}
+
 func (c *Cache) named(name string) []Model {
-	repo, tag, hasTag := strings.Cut(name, ":")
+	repo, tag, hasTag := strings.Cut(checkpoint.WithoutHost(name), ":")
 	path, _ := filepath.Abs(name)
 	return slices.DeleteFunc(c.All(), func(m Model) bool {
 		itsRepo, itsTag, _ := strings.Cut(m.Name, ":")
@@ -78,18 +124,25 @@ func (c *Cache) named(name string) []Model {
 	})
 }
 
-// ofFile returns a GGUF file, with what was made from it.
+// ofFile returns a GGUF file or a pack, with what was made from it.
 func (c *Cache) ofFile(path string) Model {
 	// Not by the file's real path: a link to a conversion, or the target of a link in the cache, is the user's own.
 	place, isInside := c.inside(path)
-	for _, m := range c.models {
+	for _, m := range c.All() {
 		for _, e := range m.Entries {
-			if e.Kind == Download && realPath(e.Paths[0]) == realPath(path) {
+			isIt := slices.ContainsFunc(e.Paths, func(own string) bool {
+				its, _ := c.inside(own)
+				return e.isDownload && realPath(own) == realPath(path) || isInside && its == place
+			})
+			switch {
+			case !isIt:
+			case e.Kind == Download:
 				return m
-			}
-			if its, _ := c.inside(e.Paths[0]); e.Kind == Conversion && isInside && its == place {
+			case e.Kind == Conversion:
 				isOfOther := func(other Entry) bool { return other.Quant != e.Quant || other.Revision != e.Revision }
-				return Model{Name: path, Entries: slices.DeleteFunc(slices.Clone(m.Entries), isOfOther)}
+				return Model{Name: path, Entries: slices.DeleteFunc(slices.Clone(m.Entries), isOfOther), whole: &m}
+			case e.Kind == Projector || e.Kind == Pack:
+				return Model{Name: path, Entries: []Entry{e}, whole: &m}
 			}
 		}
 	}

@@ -53,7 +53,8 @@ type Model struct {
 	Name    string  `json:"name"`
 	Entries []Entry `json:"entries"`
 
-	isOrphan bool // it is made from a model that is in neither cache
+	isOrphan bool   // it is made from a model that is in neither cache
+	whole    *Model // that it is a part of, if a path has named that part
 }
 
 // Cache is what was stored when it was read.

@@ -25,16 +25,16 @@ type Removal struct {
 	kept    []Model
 }
 
-// Plan chooses what to delete of the models. part is one of [Parts], or empty for all. A conversion takes with it all
+// Plan chooses what to delete of the models. parts are some of [Parts], or none for all. A conversion takes with it all
 // that was made from it.
-func (c *Cache) Plan(models []Model, part string) *Removal {
+func (c *Cache) Plan(models []Model, parts []string) *Removal {
 	r := &Removal{cache: c}
 	planned := map[string]bool{} // two names may stand for one file
 	for _, m := range models {
 		deleted, kept := Model{Name: m.Name}, Model{Name: m.Name}
 		for _, e := range m.Entries {
 			switch {
-			case planned[e.Paths[0]] || part != "" && part != e.Quant && part != string(e.Kind):
+			case planned[e.Paths[0]] || len(parts) > 0 && !slices.Contains(parts, e.Quant) && !slices.Contains(parts, string(e.Kind)):
 			case e.IsRemovable:
 				deleted.Entries = append(deleted.Entries, e)
 			default:

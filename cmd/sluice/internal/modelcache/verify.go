@@ -81,6 +81,9 @@ func (c *Cache) verify(ctx context.Context, e Entry, reporter progress.Reporter)
 
 // remedy says how to get the entry's files anew.
 func (m Model) remedy(e Entry) string {
+	if m.whole != nil {
+		return m.whole.remedy(e)
+	}
 	model := shellWord(m.Name)
 	if !isModelName(m.Name) {
 		model = "PATH/TO/" + model
@@ -95,7 +98,7 @@ func (m Model) remedy(e Entry) string {
 		return "To make it again: sluice experts pack " + model
 	case e.isDownload:
 		return "To fetch it again: sluice pull " + model
-	case e.Kind == OwnFile || strings.HasSuffix(m.Name, ".gguf"):
+	case e.Kind == OwnFile:
 		return "Fetch or convert it again from where it came."
 	case e.Kind == Conversion && m.hasOtherRevision(e): // pull makes only the latest
 		return "To delete it: sluice models rm " + shellWord(e.Paths[0]) + "\n  To make the latest revision: sluice pull " + model
