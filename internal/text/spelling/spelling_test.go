@@ -10,7 +10,7 @@ func TestNearest(t *testing.T) {
 	known := []string{"stop", "top_p", "temperature", "max_tokens", "threads", "seed", "model_name", "model", "date", "q4_0"}
 	for typed, want := range map[string]string{
 		"temp": "temperature", "temprature": "temperature", "maxTokens": "max_tokens", "max_new_tokens": "max_tokens",
-		"topp": "top_p", "stops": "stop", "THREDS": "threads", "sede": "seed", "modle": "model",
+		"topp": "top_p", "stops": "stop", "THREDS": "threads", "sede": "seed", "modle": "model", //nolint:misspell // a user's slip
 		"": "", "/": "", "debug": "", "rate": "", "num_parallel": "", "mod": "", "q8_0": "", "model_dir": "",
 		strings.Repeat("stop", 1000): "",
 	} {
