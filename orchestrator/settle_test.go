@@ -127,6 +127,9 @@ func theReportsAreLost(r *rig) {
 	r.workerOn(r.lossy(isReport), stages.Config{}, model.specs()...)
 	done := r.startUntil(o, named("a", toyJob("x", 9)), 3)
 	r.cancel(o, "a")
+	if summary, _ := o.Summary(r.ctx); summary.Running+int(summary.Failed["cancelled"]) == 0 {
+		r.t.Error("the job is neither running nor counted")
+	}
 	if _, err := o.Explain(r.ctx, "", "a"); errors.Is(err, client.ErrUnknownJob) {
 		r.t.Error(err)
 	}
