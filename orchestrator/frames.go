@@ -63,6 +63,8 @@ func (o *Orchestrator) handleFailure(a *attempt, frame *protocol.Frame) {
 	case errors.Is(cause, protocol.ErrBusy):
 		sender.full = true
 		o.retry(a, workerBusy, sender)
+	case errors.Is(cause, protocol.ErrRestart):
+		o.retry(a, workerBusy, sender)
 	case !wire.ValidID(cause.Code) || errors.Is(cause, client.ErrShutdown):
 		a.job.errorStage = sender.Stage
 		o.fail(a.job, client.ErrStageFailed.Withf("%s: %s", sender.Stage, cause.Message))

@@ -32,6 +32,8 @@ const (
 var (
 	ErrLost = &client.Error{Code: "lost", Retryable: true} // a frame is missing
 	ErrBusy = &client.Error{Code: "busy", Retryable: true} // the worker is full, or is leaving
+	// ErrRestart says that the job must go through an earlier stage again. The worker has room for it at once.
+	ErrRestart = &client.Error{Code: "restart", Retryable: true}
 	// ErrFault says that the worker has failed, and not the job.
 	ErrFault = &client.Error{Code: "fault", Retryable: true}
 )

@@ -85,7 +85,7 @@ func Coded(err error) error {
 	case errors.Is(err, engine.ErrSpans):
 		return client.ErrInvalidJob.Withf("%v", err)
 	case errors.Is(err, engine.ErrNoRowSource): // only prefill can get rows, so the job goes back there
-		return protocol.ErrBusy.Withf("%v", err)
+		return protocol.ErrRestart.Withf("%v", err)
 	case errors.Is(err, kvedit.ErrRefused):
 		return client.ErrInvalidEdit.Withf("%v", err)
 	case errors.Is(err, paging.ErrNoRoom):
