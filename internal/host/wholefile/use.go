@@ -16,7 +16,7 @@ func Use(path string) (release func()) {
 // Mark is [Use] of an empty file that stands for others, which may be missing or get replaced. It makes the file, if its folder exists.
 func Mark(path string) (release func()) {
 	lock := flock.New(path, flock.SetPermissions(0o600)) // whoever can open it can hold it
-	_, _ = lock.TryRLock() // as in Use
+	_, _ = lock.TryRLock()                               // as in Use
 	return func() { _ = lock.Unlock() }
 }
 
