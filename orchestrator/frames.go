@@ -66,11 +66,9 @@ func (o *Orchestrator) handleFailure(a *attempt, frame *protocol.Frame) {
 	case errors.Is(cause, protocol.ErrRestart):
 		o.retry(a, workerBusy, sender)
 	case !wire.ValidID(cause.Code) || errors.Is(cause, client.ErrShutdown):
-		a.job.errorStage = sender.Stage
-		o.fail(a.job, client.ErrStageFailed.Withf("%s: %s", sender.Stage, cause.Message))
+		o.failInStage(a.job, sender.Stage, client.ErrStageFailed.Withf("%s: %s", sender.Stage, cause.Message))
 	default:
-		a.job.errorStage = sender.Stage
-		o.fail(a.job, cause)
+		o.failInStage(a.job, sender.Stage, cause)
 	}
 }
 
@@ -81,8 +79,13 @@ func (o *Orchestrator) handleFault(a *attempt, sender *replica, fault string) {
 		o.retry(a, workerDied, sender)
 		return
 	}
-	a.job.errorStage = sender.Stage
-	o.fail(a.job, errRetryableFailure.Withf("%s: %s", sender.Stage, fault))
+	o.failInStage(a.job, sender.Stage, errRetryableFailure.Withf("%s: %s", sender.Stage, fault))
+}
+
+// failInStage ends a job with a stage's own message, which the history must not keep.
+func (o *Orchestrator) failInStage(j *job, stage string, cause *client.Error) {
+	j.errorStage = stage
+	o.fail(j, cause)
 }
 
 func (o *Orchestrator) handleData(a *attempt, frame *protocol.Frame, arrivedNS int64) {

@@ -65,6 +65,11 @@ type meter struct {
 func (t *Task) Report(report Report) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	t.addReport(report)
+}
+
+// addReport needs t.mu held.
+func (t *Task) addReport(report Report) {
 	t.events++
 	t.pool.tokensIn.Add(int64(report.TokensIn))
 	t.account.add(report)
@@ -111,11 +116,9 @@ func (t *Task) Meter(read func() (entries map[string]time.Duration, report Repor
 		entries, report := read()
 		t.mu.Lock()
 		defer t.mu.Unlock()
-		t.events++
-		t.pool.tokensIn.Add(int64(report.TokensIn))
 		t.account.meters = slices.DeleteFunc(t.account.meters, func(other *meter) bool { return other == m })
 		t.account.span(newSpan(m.sinceNS, t.now(), entries))
-		t.account.add(report)
+		t.addReport(report)
 	}
 }
 

@@ -5,9 +5,7 @@
 package advice
 
 import (
-	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -15,6 +13,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/sluice/sluice/metrics"
+	"github.com/sluice/sluice/metrics/internal/values"
 )
 
 // Kind tells the remedies apart.
@@ -166,10 +165,7 @@ type inquiry struct {
 
 // run explains the bottleneck, and then each other large entry.
 func (c *inquiry) run(opening, whole string) (items []Item) {
-	entries := slices.SortedFunc(maps.Keys(c.ledger), func(a, b string) int {
-		return cmp.Or(cmp.Compare(c.ledger[b], c.ledger[a]), cmp.Compare(a, b))
-	})
-	for i, entry := range entries {
+	for i, entry := range values.LargestFirst(c.ledger) {
 		share := c.ledger[entry] / c.totalMS
 		if !(share > 0) || i > 0 && share < leastShare {
 			break

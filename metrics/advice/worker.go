@@ -11,6 +11,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/sluice/sluice/internal/round"
 	"github.com/sluice/sluice/metrics"
 )
 
@@ -83,7 +84,7 @@ func (w *worker) budgetFor(extraBytes int64) int64 {
 	return roundUp(w.MemoryBytes + missingBytes*4/3)
 }
 
-func roundUp(bytes int64) int64 { return (bytes + mib - 1) / mib * mib }
+func roundUp(bytes int64) int64 { return round.Up(bytes, mib) }
 
 func (w *worker) canHold(budgetBytes int64) bool {
 	return budgetBytes <= cmp.Or(w.MostMemoryBytes, w.MemoryBytes)

@@ -11,6 +11,7 @@ import (
 	"github.com/jedib0t/go-pretty/v6/text"
 
 	"github.com/sluice/sluice/metrics"
+	"github.com/sluice/sluice/metrics/internal/values"
 )
 
 // With its frame, a brief table has at most 9 lines, and its advice 5.
@@ -68,10 +69,7 @@ func briefOfSummary(s metrics.Summary) brief {
 }
 
 func perSecond(tokens int64, ms float64) float64 {
-	if tokens <= 0 || ms <= 0 {
-		return 0
-	}
-	return 1000 * float64(tokens) / ms
+	return values.PerSecond(float64(max(0, tokens)), ms)
 }
 
 func missedHitRate(e *metrics.Experts) *float64 {
@@ -164,7 +162,7 @@ func (b brief) ledgerRows() (rows []briefRow) {
 		return briefRow{fit(name, 16), briefTime(ms), fmt.Sprintf("%.0f%%", 100*ms/total)}
 	}
 	rest := 0.0
-	for _, entry := range largestFirst(b.Ledger) {
+	for _, entry := range values.LargestFirst(b.Ledger) {
 		if ms := b.Ledger[entry]; len(rows) < briefRows-1 && ms > leastShare*total {
 			rows = append(rows, row(entry, ms))
 		} else {

@@ -11,6 +11,7 @@ import (
 	"github.com/jedib0t/go-pretty/v6/text"
 
 	"github.com/sluice/sluice/metrics"
+	"github.com/sluice/sluice/metrics/internal/values"
 )
 
 const (
@@ -108,7 +109,7 @@ func writeTimeline(out *strings.Builder, job *metrics.Explanation) {
 
 func writeLedger(out *strings.Builder, ledger metrics.Ledger) {
 	rows, totalMS := [][]string{{"Ledger", "time", "share", "", ""}}, ledger.TotalMS()
-	for i, entry := range largestFirst(ledger) {
+	for i, entry := range values.LargestFirst(ledger) {
 		share := ledger[entry] / totalMS
 		if !(share >= 0.0005) { // it would show as 0.0%
 			break

@@ -3,11 +3,10 @@ package tables
 import (
 	"cmp"
 	"fmt"
-	"maps"
-	"slices"
 	"strings"
 
 	"github.com/sluice/sluice/metrics"
+	"github.com/sluice/sluice/metrics/internal/values"
 )
 
 // maxCodes is how many error codes a sentence names.
@@ -43,10 +42,9 @@ func refusedByCode(refusals []metrics.Refusal) map[string]int64 {
 
 // byCode gives counts such as "3 overloaded, 1 deadline", the largest first.
 func byCode(counts map[string]int64) string {
-	codes := slices.SortedFunc(maps.Keys(counts), func(a, b string) int { return cmp.Or(cmp.Compare(counts[b], counts[a]), cmp.Compare(a, b)) })
 	var parts []string
 	var others int64
-	for i, code := range codes {
+	for i, code := range values.LargestFirst(counts) {
 		if i < maxCodes {
 			parts = append(parts, count(counts[code])+" "+code)
 		} else {

@@ -42,7 +42,7 @@ func requestTables(r metrics.Request) string {
 func timingLine(s metrics.Stats) string {
 	const more = " + ..."
 	line, sign := fmt.Sprintf("Timing: %.1f ms", s.E2E.TotalMS), "="
-	for _, entry := range largestFirst(s.Ledger) {
+	for _, entry := range values.LargestFirst(s.Ledger) {
 		if s.Ledger[entry] < 0.05 {
 			break
 		}
@@ -53,12 +53,6 @@ func timingLine(s metrics.Stats) string {
 		line, sign = line+term, "+"
 	}
 	return line
-}
-
-func largestFirst(ledger metrics.Ledger) []string {
-	return slices.SortedFunc(maps.Keys(ledger), func(a, b string) int {
-		return cmp.Or(cmp.Compare(ledger[b], ledger[a]), cmp.Compare(a, b))
-	})
 }
 
 func addExperts(g *grid, e *metrics.Experts) {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/metrics"
+	"github.com/sluice/sluice/metrics/internal/values"
 )
 
 // SummaryTables renders the sum of all jobs, the ledger, stages and edges, and the advice.
@@ -120,7 +121,7 @@ func modelGrid(models []metrics.ModelSummary) *grid {
 
 func ledgerGrid(s metrics.Summary) *grid {
 	g := &grid{title: "Ledger", heads: []string{"total_ms", "ms_per_request", "share"}}
-	for _, entry := range largestFirst(s.Ledger) {
+	for _, entry := range values.LargestFirst(s.Ledger) {
 		ms := s.Ledger[entry]
 		g.add(entry, decimal(ms), decimal(ms/float64(max(1, s.Requests))), percent(ms, s.Ledger.TotalMS()))
 	}

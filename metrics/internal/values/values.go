@@ -4,6 +4,8 @@ package values
 import (
 	"cmp"
 	"fmt"
+	"maps"
+	"slices"
 )
 
 // Max bounds a reported figure, which keeps sums finite, as JSON needs.
@@ -32,6 +34,13 @@ func PerSecond(amount, ms float64) float64 {
 		return 0
 	}
 	return amount / ms * 1000
+}
+
+// LargestFirst orders the names by their amounts, and equal ones by name.
+func LargestFirst[T cmp.Ordered](amounts map[string]T) []string {
+	return slices.SortedFunc(maps.Keys(amounts), func(a, b string) int {
+		return cmp.Or(cmp.Compare(amounts[b], amounts[a]), cmp.Compare(a, b))
+	})
 }
 
 // Layers is a range of a model's layers that includes both its ends.
