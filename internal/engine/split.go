@@ -151,9 +151,11 @@ func (b *batch) sequenceID(segment int) uint64 {
 
 // sendPass sends a batch to the next part. This part's layers are done, and have left the batch's rows in split.hidden.
 func (e *Engine) sendPass(b *batch) {
-	p, m := &e.split, e.split.leader.TakeCommands(e.pager.Prefixes.Idle())
-	m.Pass = p.leader.NewPass(b.segments, b.sequenceID)
-	m.Pass.IsChunk, m.Pass.IsDecode = b.kind == chunkPass, b.kind == decodePass
+	p := &e.split
+	pass := p.leader.NewPass(b.segments, b.sequenceID)
+	pass.IsChunk, pass.IsDecode = b.kind == chunkPass, b.kind == decodePass
+	m := p.leader.TakeCommands(e.pager.Prefixes.Idle())
+	m.Pass = pass
 	sent := *b
 	sent.pass, sent.id, sent.sentAt = nil, m.Pass.ID, time.Now()
 	sent.calls, sent.segments = slices.Clone(b.calls), slices.Clone(b.segments)

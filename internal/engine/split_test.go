@@ -3,11 +3,13 @@ package engine
 import (
 	"bytes"
 	"context"
+	"encoding/binary"
 	"errors"
 	"hash/crc32"
 	"io"
 	"log/slog"
 	"math/rand/v2"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -219,6 +221,37 @@ func TestChunksOverlapAndEachIsSharedWhenItIsBack(t *testing.T) {
 		}
 	}
 	generateAlone(t, e, prompt, 1)
+}
+
+func TestADecodeHopDoesNotGrowWithTheContext(t *testing.T) {
+	path, config := testmodel.GGUF(t, "moe", "q8_0"), Config{Threads: 1}
+	whole := open(t, path, config)
+	r := openRing(t, path, withLayers(t, config, "0"), withLayers(t, config, "1"), withLayers(t, config, "2"))
+	digits := regexp.MustCompile(`\d+`)
+	var mu sync.Mutex
+	var sizes [3]int // of each hop's last pass
+	r.hop = func(from int, message []byte) {
+		mu.Lock()
+		defer mu.Unlock()
+		if hasPass(message) {
+			// Measurements and numbers take more or fewer characters.
+			text, _, _ := bytes.Cut(message[4:][:binary.LittleEndian.Uint32(message)], []byte(`"Hops"`))
+			sizes[from] = len(digits.ReplaceAll(text, []byte("0")))
+		}
+	}
+	sizesAfter := func(tokens int) [3]int {
+		prompt := randomTokens(1, tokens)
+		if !slices.Equal(generateAlone(t, r.engines[0], prompt, 4), generateAlone(t, whole, prompt, 4)) {
+			t.Errorf("a prompt of %d tokens has other logits than on one engine", tokens)
+		}
+		mu.Lock()
+		defer mu.Unlock()
+		return sizes
+	}
+	if short, long := sizesAfter(10), sizesAfter(whole.Context()-10); short != long {
+		t.Errorf("the hops have %v bytes after a short prompt, and %v after a long one", short, long)
+	}
+	r.wantMirrored(t)
 }
 
 func TestAFollowersLayersCountAsProgress(t *testing.T) {

@@ -21,9 +21,10 @@ type Follower struct {
 	link     *Link
 	model    *model.Model
 	hardware *hardware.Hardware
-	pager    *paging.Pager // its lock also guards jobs and idlePages
+	pager    *paging.Pager // its lock also guards tables, jobs and idlePages
 
 	pages, states   map[uint64]device.Page
+	tables          tables
 	jobs            map[uint64]*experts.Job    // by sequence; nil for a dense model
 	idlePages       int                        // as the leader last said
 	prefill, decode lane                       // express passes go with decode steps
@@ -49,7 +50,7 @@ func NewFollower(l *Link, m *model.Model, h *hardware.Hardware, pager *paging.Pa
 	return &Follower{
 		link: l, model: m, hardware: h, pager: pager,
 		pages: map[uint64]device.Page{}, states: map[uint64]device.Page{}, jobs: map[uint64]*experts.Job{},
-		prefill: lane{pass: prefill}, decode: lane{pass: decode},
+		tables: tables{}, prefill: lane{pass: prefill}, decode: lane{pass: decode},
 	}
 }
 
@@ -57,7 +58,7 @@ func (f *Follower) isLast() bool { return f.link.position == f.link.parts-1 }
 
 // Held returns the leader's counts of idle pages and sequences, as known here. The caller holds the pager's lock.
 func (f *Follower) Held() (idlePages, sequences int) {
-	return min(f.idlePages, f.pager.Pool.Used()), len(f.jobs)
+	return min(f.idlePages, f.pager.Pool.Used()), len(f.tables)
 }
 
 // AskLimits asks the leader to keep to other limits. Run calls onAnswer with the pager's lock, between the last message that keeps
@@ -156,6 +157,11 @@ func (f *Follower) apply(c command) error {
 		f.model.CopyPositions(page, f.pages[c.Source], c.Positions)
 	case c.Kind == copyPage && state != nil && f.states[c.Source] != nil:
 		state.CopyFrom(f.states[c.Source])
+	case c.Kind == setPages && f.tables.hasRoomFor(c, kv.PagesFor(f.model.Context)):
+		f.tables.apply(c)
+	case c.Kind == setSpans:
+		f.tables.apply(c)
+		return f.model.CheckSpans(c.Spans)
 	case c.Kind == dropSequence:
 		f.drop(c.Target)
 	case c.Kind == endSequence:
@@ -187,14 +193,17 @@ func (f *Follower) resolve(s segment, isDecode bool) (model.Segment, error) {
 	if s.Sequence == 0 && rows == 0 {
 		return model.Segment{}, nil
 	}
+	table := f.tables[s.Sequence]
 	own := model.Segment{
 		Tokens: s.Tokens, Before: s.Before, Position: s.Position, Logits: s.Logits, IsDecode: isDecode,
-		State: f.states[s.State], Saved: f.states[s.Saved], SaveAfter: s.SaveAfter, Spans: s.Spans,
+		State: f.states[s.State], Saved: f.states[s.Saved], SaveAfter: s.SaveAfter, Spans: table.spans,
 	}
-	for _, number := range s.Pages {
-		own.Pages = append(own.Pages, f.pages[number])
+	if s.Position >= 0 && s.Position <= len(table.pages)*kv.PagePositions-rows {
+		for _, number := range table.pages[:kv.PagesFor(s.Position+rows)] {
+			own.Pages = append(own.Pages, f.pages[number])
+		}
 	}
-	if rows == 0 || s.Position < 0 || s.Position > len(s.Pages)*kv.PagePositions-rows || slices.Contains(own.Pages, nil) ||
+	if rows == 0 || own.Pages == nil || slices.Contains(own.Pages, nil) ||
 		s.Logits < 0 || s.Logits > rows || (own.State != nil) != f.pager.HasState() ||
 		(own.Saved != nil) != (s.Saved != 0) || own.Saved != nil && (s.SaveAfter < 1 || s.SaveAfter > rows) {
 		return own, errors.New("a pass does not fit this part's pages")
@@ -204,9 +213,6 @@ func (f *Follower) resolve(s segment, isDecode bool) (model.Segment, error) {
 	}
 	if slices.ContainsFunc(s.Tokens, func(token int32) bool { return token < 0 || int(token) >= f.model.Vocab }) {
 		return own, errors.New("a pass has a token that the model lacks")
-	}
-	if err := f.model.CheckSpans(s.Spans); err != nil {
-		return own, err
 	}
 	if _, isKnown := f.jobs[s.Sequence]; !isKnown {
 		f.jobs[s.Sequence] = f.hardware.NewJob()
@@ -240,6 +246,7 @@ func (f *Follower) end(sequence uint64) {
 		job.Close()
 	}
 	delete(f.jobs, sequence)
+	delete(f.tables, sequence)
 }
 
 // step computes a layer of a lane's first pass, and reports whether that pass has more.
@@ -313,6 +320,7 @@ func (f *Follower) Close() {
 	for sequence := range f.jobs {
 		f.end(sequence)
 	}
+	clear(f.tables)
 	f.pager.Pool.Release(slices.Collect(maps.Values(f.pages)))
 	for _, state := range f.states {
 		f.pager.Pool.ReleaseState(state)

@@ -12,12 +12,13 @@ import (
 // and the pager's lock guards it.
 type Leader struct {
 	numbers   map[device.Page]uint64
+	tables    tables    // as the followers have them, once the commands are sent
 	counter   uint64    // of pages and passes
 	commands  []command // not yet sent
 	idlePages int       // as last sent
 }
 
-func NewLeader() *Leader { return &Leader{numbers: map[device.Page]uint64{}} }
+func NewLeader() *Leader { return &Leader{numbers: map[device.Page]uint64{}, tables: tables{}} }
 
 func (l *Leader) queue(c command) { l.commands = append(l.commands, c) }
 
@@ -43,7 +44,10 @@ func (l *Leader) Copied(dst, src device.Page, positions int) {
 // Drop takes a sequence out of every pass in the ring.
 func (l *Leader) Drop(sequence uint64) { l.queue(command{Kind: dropSequence, Target: sequence}) }
 
-func (l *Leader) End(sequence uint64) { l.queue(command{Kind: endSequence, Target: sequence}) }
+func (l *Leader) End(sequence uint64) {
+	delete(l.tables, sequence)
+	l.queue(command{Kind: endSequence, Target: sequence})
+}
 
 // AnswerLimits answers the follower at a position. unmet is zero if all later commands and passes keep to its new limits.
 func (l *Leader) AnswerLimits(position int, unmet kv.Needs) {
@@ -60,7 +64,8 @@ func (l *Leader) TakeCommands(idlePages int) (m Message) {
 	return m
 }
 
-// NewPass describes a batch for the followers. sequence returns the ID of a segment's sequence, or zero if it was dropped.
+// NewPass describes a batch for the followers, and queues commands that must not arrive after it. sequence returns the ID of a
+// segment's sequence, or zero if it was dropped.
 func (l *Leader) NewPass(segments []model.Segment, sequence func(segment int) uint64) *Pass {
 	l.counter++
 	p := &Pass{ID: l.counter, Segments: make([]segment, len(segments))}
@@ -70,11 +75,9 @@ func (l *Leader) NewPass(segments []model.Segment, sequence func(segment int) ui
 		}
 		p.Segments[i] = segment{
 			Sequence: sequence(i), Tokens: s.Tokens, Before: s.Before, Position: s.Position, Logits: s.Logits,
-			State: l.numbers[s.State], Saved: l.numbers[s.Saved], SaveAfter: s.SaveAfter, Spans: s.Spans,
+			State: l.numbers[s.State], Saved: l.numbers[s.Saved], SaveAfter: s.SaveAfter,
 		}
-		for _, page := range s.Pages {
-			p.Segments[i].Pages = append(p.Segments[i].Pages, l.numbers[page])
-		}
+		l.updateTable(sequence(i), s)
 	}
 	return p
 }

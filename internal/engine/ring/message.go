@@ -43,6 +43,10 @@ type command struct {
 	Source    uint64   `json:",omitempty"`
 	Positions int      `json:",omitempty"`
 	Needs     kv.Needs `json:",omitzero"`
+
+	Kept  int          `json:",omitempty"`
+	Pages []uint64     `json:",omitempty"`
+	Spans []model.Span `json:",omitempty"`
 }
 
 type commandKind int
@@ -52,6 +56,8 @@ const (
 	newState
 	freePage     // or state
 	copyPage     // or state
+	setPages     // the sequence's page table becomes its first Kept pages, and then Pages
+	setSpans     // of the sequence
 	dropSequence // from every pass
 	endSequence
 	setIdlePages // Target is the number of idle pages in the leader's prefix cache
@@ -68,17 +74,14 @@ type Pass struct {
 	Costs             []cost         `json:",omitempty"` // of the followers so far
 }
 
-// segment is a model.Segment with numbers for its pages. A dropped one is all zero.
+// segment is a model.Segment with numbers for its states. Its pages and spans are in its sequence's table. A dropped one is all zero.
 type segment struct {
 	Sequence         uint64
-	Tokens           []int32  `json:",omitempty"`
-	Before           []int32  `json:",omitempty"`
-	Pages            []uint64 `json:",omitempty"`
+	Tokens           []int32 `json:",omitempty"`
+	Before           []int32 `json:",omitempty"`
 	Position, Logits int
 	State, Saved     uint64 `json:",omitempty"`
 	SaveAfter        int    `json:",omitempty"`
-
-	Spans []model.Span `json:",omitempty"`
 }
 
 // cost is a follower's work on one pass. Unlike a metrics.Part, which is one call's, it has the times once for all segments.
