@@ -21,6 +21,9 @@ type catalogEntry struct {
 	name string
 	// declared has each ability that some live worker lists for the model. It stays when the last of them goes.
 	declared []client.Ability
+	// listings counts the live workers that list the model, and listed those that list each ability.
+	listings int
+	listed   counts[client.Ability]
 	// position is the first stage that has had a replica with the name, or noPosition.
 	position int
 }
@@ -50,21 +53,23 @@ func (c *catalog) announce(name string, position int) {
 	e.position = min(e.position, position)
 }
 
-// declare gathers the models' abilities from the live workers.
-func (c *catalog) declare(workers []*worker) {
-	union := map[string][]client.Ability{}
-	for _, w := range workers {
-		for _, model := range w.Models {
-			for _, ability := range model.Abilities {
-				if !slices.Contains(union[model.Name], ability) {
-					union[model.Name] = append(union[model.Name], ability)
-				}
+// declare counts the models that a worker lists, with a change of +1. With -1 it takes them back.
+func (c *catalog) declare(models []client.Model, change int) {
+	for _, model := range models {
+		c.announce(model.Name, noPosition)
+		e := c.entries[model.Name]
+		if e == nil {
+			continue
+		}
+		e.listings += change
+		for _, ability := range model.Abilities {
+			e.listed.add(ability, change)
+			if !slices.Contains(e.declared, ability) {
+				e.declared = append(e.declared, ability)
 			}
 		}
-	}
-	for name, abilities := range union {
-		if e := c.entries[name]; e != nil {
-			e.declared = abilities
+		if len(e.listed) > 0 {
+			e.declared = slices.DeleteFunc(e.declared, func(a client.Ability) bool { return e.listed[a] == 0 })
 		}
 	}
 }

@@ -46,7 +46,7 @@ func (o *Orchestrator) checkVectors(j *job) *client.Error {
 		return nil
 	}
 	name, length := o.router.nameFor(j.needs.choice), 0
-	for r := range o.replicas {
+	for r := range o.kinds {
 		if r.Model == name {
 			length = max(length, r.VectorLength)
 		}

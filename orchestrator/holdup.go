@@ -81,15 +81,19 @@ func (o *Orchestrator) holdupOf(j *job, outcome routeOutcome) metrics.Holdup {
 
 // findRoom reports whether a stage has a free slot for a job of the named model. If not, it returns one of its replicas, if it has any.
 func (rt *router) findRoom(stage, model string, n needs) (full *replica, hasRoom bool) {
-	for _, w := range rt.workers {
-		r := w.replica(stage)
-		if r == nil || !n.allows(r) || r.state() != "" || !rt.mayServe(r, model) {
+	for _, p := range rt.pools {
+		if p.key.stage != stage || !rt.mayServe(p.replicas[0], model) {
 			continue
 		}
-		if !r.full && rt.hasSlot(r, n, r.bound) {
-			return nil, true
+		for _, r := range p.replicas {
+			if !n.allows(r) || r.state() != "" {
+				continue
+			}
+			if !r.full && rt.hasSlot(r, &n, r.bound) {
+				return nil, true
+			}
+			full = r
 		}
-		full = r
 	}
 	return full, false
 }

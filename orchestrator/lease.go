@@ -27,7 +27,7 @@ func (o *Orchestrator) pinToLease(n *needs, lease *wire.Lease) error {
 // failIfLeaseIsLost fails a job whose pinned worker is gone. No other may compute the sequence again, since
 // its KV may have been edited. An orchestrator that has just started gives the worker time to be heard.
 func (o *Orchestrator) failIfLeaseIsLost(j *job) {
-	if j.needs.pinnedWorker != "" && o.beats >= overdueBeats && o.worker(j.needs.pinnedWorker) == nil {
+	if j.needs.pinnedWorker != "" && o.beats >= overdueBeats && o.byInbox[j.needs.pinnedWorker] == nil {
 		o.fail(j, client.ErrStreamLost.Withf("the worker that held the stream is gone: prefill it again"))
 	}
 }

@@ -49,7 +49,7 @@ func (o *Orchestrator) sendUnsent(w *worker) {
 		next.send()
 		if l.window.IsLong(next.sizeBytes) {
 			// Heartbeats wait behind long frames, so send one after each, or the workers would take this orchestrator for dead.
-			o.sendBeat(protocol.Beat{Hello: true})
+			o.sendBeat(protocol.Beat{Extra: true})
 		}
 		l.window.Sent(0, next.sizeBytes)
 	}
@@ -80,7 +80,7 @@ func (o *Orchestrator) handleClock(frame *protocol.Frame, arrivedNS int64) {
 		}
 		return
 	}
-	w := o.worker(frame.From)
+	w := o.byInbox[frame.From]
 	if w == nil {
 		return
 	}

@@ -6,36 +6,12 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
-	"time"
 
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/internal/wire/protocol"
 	"github.com/sluice/sluice/metrics"
 )
-
-// members is who takes part in the pipeline, as their heartbeats tell. Orchestrator.mu guards it.
-type members struct {
-	workers []*worker
-	parts   []*partWorker
-	catalog catalog
-	peers   map[string]int // the beat at which each other orchestrator was last heard
-	// beats counts the orchestrator's own heartbeats that came back through NATS. Silence is measured in
-	// beats, so an outage of NATS or a pause of this process is not taken for the workers' death.
-	beats    int
-	lastBeat time.Time
-}
-
-// replicas yields every stage of every worker.
-func (m *members) replicas(yield func(*replica) bool) {
-	for _, w := range m.workers {
-		for _, r := range w.replicas {
-			if !yield(r) {
-				return
-			}
-		}
-	}
-}
 
 // worker is a process that has announced itself.
 type worker struct {
@@ -56,21 +32,14 @@ type replica struct {
 	protocol.StageState
 	fingerprint fingerprint
 	worker      *worker
+	pool        *pool
 	part        *partWorker // the leader of the stage's ring, once its heartbeat is heard
 	// bound counts this orchestrator's attempts on it, and foreign those of other orchestrators, as last announced.
 	bound, foreign int
-	requests       jobCounts[*request] // of the bound attempts
-	full           bool                // it has refused a task since its last announcement
-	unpaired       bool                // the other stages have no worker with its model
-}
-
-func (m *members) worker(inbox string) *worker {
-	for _, w := range m.workers {
-		if w.Inbox == inbox {
-			return w
-		}
-	}
-	return nil
+	attempts       counts[*attempt] // that are bound, each once
+	requests       counts[*request] // of those
+	full           bool             // it has refused a task since its last announcement
+	unpaired       bool             // the other stages have no worker with its model
 }
 
 func (w *worker) replica(stage string) *replica {
@@ -80,6 +49,10 @@ func (w *worker) replica(stage string) *replica {
 		}
 	}
 	return nil
+}
+
+func (w *worker) leadsRing() bool {
+	return slices.ContainsFunc(w.replicas, func(r *replica) bool { return r.Part != "" })
 }
 
 // state says why a replica takes no jobs, and is empty if it does.
@@ -107,7 +80,7 @@ func (o *Orchestrator) handleWorker(message []byte) {
 	}
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	w := o.worker(announcement.Inbox)
+	w := o.byInbox[announcement.Inbox]
 	if announcement.Gone {
 		if w != nil {
 			w.Draining, w.Fault = announcement.Draining, cmp.Or(announcement.Fault, w.Fault)
@@ -116,42 +89,68 @@ func (o *Orchestrator) handleWorker(message []byte) {
 		}
 		return
 	}
-	hasNewModels := w == nil || !reflect.DeepEqual(w.Models, announcement.Models)
-	if w == nil {
+	isNew := w == nil
+	if isNew {
 		w = o.addWorker(announcement)
 	}
-	w.Announcement, w.heardBeat = announcement, o.beats
+	hasMoreRoom := o.update(w, announcement)
 	o.logFault(w)
-	for _, model := range announcement.Models {
-		o.catalog.announce(model.Name, noPosition)
+	o.warnOfDuplicateName(w)
+	o.publishWorker(w)
+	// Most announcements change nothing for the waiting jobs, and a look at those can take as long as one at every worker.
+	if isNew || hasMoreRoom {
+		o.schedule()
 	}
-	if hasNewModels {
-		o.catalog.declare(o.workers)
+}
+
+// update takes a worker's announcement, and reports whether a job that waits might start now.
+func (o *Orchestrator) update(w *worker, announcement protocol.Announcement) (hasMoreRoom bool) {
+	hasMoreRoom = w.Fault != announcement.Fault || w.MemoryBytes != announcement.MemoryBytes || w.KeepsJobs != announcement.KeepsJobs
+	if !reflect.DeepEqual(w.Models, announcement.Models) {
+		o.catalog.declare(announcement.Models, +1)
+		o.catalog.declare(w.Models, -1)
+		hasMoreRoom = true
 	}
+	announcement.Replica, announcement.Host = w.Replica, w.Host // under which it is indexed
+	w.Announcement, w.heardBeat = announcement, o.beats
 	for _, state := range announcement.Stages {
 		position := slices.IndexFunc(o.config.allStages(), func(stage Stage) bool { return stage.Name == state.Stage })
 		if position < 0 {
 			continue
 		}
-		r := w.replica(state.Stage)
-		if r == nil {
-			r = &replica{worker: w}
-			w.replicas = append(w.replicas, r)
-		}
-		r.StageState, r.fingerprint, r.full = state, parseFingerprint(state.Fingerprint), false
+		before := w.replica(state.Stage).supply()
+		r := o.setStage(w, state)
+		r.full = false
 		r.follow(o.part(r.Part))
 		o.catalog.announce(r.Model, position)
 		o.reconcile(r, position)
+		hasMoreRoom = hasMoreRoom || r.supply().exceeds(before)
 	}
-	o.warnOfDuplicateName(w)
-	o.publishWorker(w)
-	o.schedule()
+	return hasMoreRoom
+}
+
+// supply is what a replica offers to jobs that wait.
+type supply struct {
+	pool              *pool
+	slots, queueSlots int // that other orchestrators leave
+}
+
+// supply is zero if r is nil, or takes no job.
+func (r *replica) supply() supply {
+	if r == nil || r.full || r.state() != "" {
+		return supply{}
+	}
+	return supply{r.pool, r.Capacity - r.foreign, r.QueuedCapacity - r.foreign}
+}
+
+func (s supply) exceeds(other supply) bool {
+	return s.pool != other.pool || s.slots > other.slots || s.queueSlots > other.queueSlots
 }
 
 func (o *Orchestrator) addWorker(announcement protocol.Announcement) *worker {
 	w := &worker{Announcement: announcement}
 	w.clock.Guess(announcement.NowNS, o.clock.Now())
-	o.workers = append(o.workers, w)
+	o.add(w)
 	for _, state := range w.Stages {
 		o.metrics.RemoveWorker(state.Stage, w.Replica) // so that a restart counts as one, even if the old process is not missed yet
 	}
@@ -168,7 +167,8 @@ func (r *replica) sharesName(w *worker) bool {
 // warnOfDuplicateName warns, once, of a worker that still sends heartbeats after another has joined under its name.
 // One that was restarted sends none.
 func (o *Orchestrator) warnOfDuplicateName(w *worker) {
-	later := o.workers[slices.Index(o.workers, w)+1:]
+	namesakes := o.byName[w.Replica]
+	later := namesakes[slices.Index(namesakes, w)+1:]
 	for _, r := range w.replicas {
 		if !w.warnedOfName && !w.Draining && slices.ContainsFunc(later, r.sharesName) {
 			w.warnedOfName = true
@@ -205,20 +205,18 @@ func (o *Orchestrator) publishWorker(w *worker) {
 // removeWorker forgets a worker, and moves the jobs that still needed it.
 func (o *Orchestrator) removeWorker(w *worker, why retryReason) {
 	w.lost = why
-	o.workers = slices.DeleteFunc(o.workers, func(other *worker) bool { return other == w })
-	o.catalog.declare(o.workers)
+	o.remove(w)
 	o.logDeparture("a worker left", departureOf(why == workerLeft, w.Fault != "", w.Draining), w.attributes()...)
 	for _, r := range w.replicas {
 		// A restart under the same name is often announced before the old process is missed.
-		if !slices.ContainsFunc(o.workers, r.sharesName) {
+		if !slices.ContainsFunc(o.byName[w.Replica], r.sharesName) {
 			o.metrics.RemoveWorker(r.Stage, w.Replica)
 		}
 	}
-	for _, a := range o.attempts {
-		for position, r := range a.route {
-			if r.worker == w && !a.passed[position] {
+	for _, r := range w.replicas {
+		for a := range r.attempts {
+			if !a.passed[slices.Index(a.route, r)] {
 				o.retry(a, why, r)
-				break
 			}
 		}
 	}

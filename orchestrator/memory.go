@@ -21,8 +21,8 @@ const (
 // heldMemory is what this orchestrator's jobs hold of one worker's memory.
 type heldMemory struct {
 	bytes, largeBytes int64
-	requests          jobCounts[*request]
-	grammars          jobCounts[grammarKey]
+	requests          counts[*request]
+	grammars          counts[grammarKey]
 }
 
 // grammarKey is the same for requests that share one grammar in a worker, such as the jobs of a file with one schema.
@@ -81,11 +81,11 @@ func (h *heldMemory) count(n needs, change int) {
 func (w *worker) mostJobBytes() int64 { return w.MemoryBytes - w.MemoryBytes/4 }
 
 // hasMemory reports whether a worker can hold one more job. Orchestrators divide its memory evenly.
-func (rt *router) hasMemory(w *worker, n needs) bool {
-	if w.MemoryBytes == 0 || n.request == nil {
+func (rt *router) hasMemory(w *worker, job *needs) bool {
+	if w.MemoryBytes == 0 || job.request == nil {
 		return true
 	}
-	n = n.on(w)
+	n := job.on(w)
 	held, extra := &w.held, w.held.extraBytes(n)
 	limit := w.MemoryBytes / int64(len(rt.peers)+1)
 	isOfBatch := n.request.origin.Queued || n.request.priority > 0 || held.requests[n.request] > 0

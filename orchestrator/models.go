@@ -59,12 +59,10 @@ func (rt *router) present(names []string) []string {
 }
 
 func (rt *router) isPresent(name string) bool {
-	return slices.ContainsFunc(rt.workers, func(w *worker) bool { return w.hasModel(name) })
-}
-
-func (w *worker) hasModel(name string) bool {
-	return slices.ContainsFunc(w.Models, func(m client.Model) bool { return m.Name == name }) ||
-		slices.ContainsFunc(w.replicas, func(r *replica) bool { return r.Model == name })
+	if e := rt.catalog.entries[name]; e != nil && e.listings > 0 {
+		return true
+	}
+	return slices.ContainsFunc(rt.pools, func(p *pool) bool { return p.key.model == name })
 }
 
 // checkChoice refuses a choice that no model answers. Until isDecided, the workers that come may change its verdict,

@@ -105,7 +105,7 @@ func newOrchestrator(conn *nats.Conn, config Config) (*Orchestrator, error) {
 	o := &Orchestrator{
 		conn: conn, config: config, prefix: prefix, inbox: wire.NewID(), clock: wire.NewClock(0),
 		jobs: map[string]*job{}, attempts: map[string]*attempt{}, unsettled: map[string]*attempt{},
-		members: members{peers: map[string]int{}}, allowance: allowance.New(config.MemoryBytes),
+		members: newMembers(), allowance: allowance.New(config.MemoryBytes),
 	}
 	for _, name := range config.ModelNames {
 		o.catalog.remember(name)

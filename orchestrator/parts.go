@@ -17,14 +17,7 @@ type partWorker struct {
 	heardBeat int
 }
 
-func (m *members) part(id protocol.PartID) *partWorker {
-	for _, p := range m.parts {
-		if p.ID == id {
-			return p
-		}
-	}
-	return nil
-}
+func (m *members) part(id protocol.PartID) *partWorker { return m.partsByID[id] }
 
 func (o *Orchestrator) handlePart(message []byte) {
 	status, err := protocol.DecodePartStatus(message)
@@ -41,7 +34,7 @@ func (o *Orchestrator) handlePart(message []byte) {
 			return
 		}
 		p = &partWorker{PartStatus: status}
-		o.parts = append(o.parts, p)
+		o.parts, o.partsByID[p.ID] = append(o.parts, p), p
 		o.metrics.RemoveWorker(metrics.FollowerStage, p.Replica) // as in addWorker
 		o.logRoutine("a part of a split model joined", p.attributes()...)
 	}
@@ -56,7 +49,9 @@ func (o *Orchestrator) handlePart(message []byte) {
 		o.removePart(p)
 	case p.Leads():
 		o.updateStages(p.ID)
-		o.schedule()
+		if changed {
+			o.schedule()
+		}
 	default:
 		o.metrics.SetWorker(metrics.Worker{
 			Stage: metrics.FollowerStage, Replica: p.Replica, Host: p.Host, Model: p.Model, State: p.State,
@@ -74,7 +69,8 @@ func (o *Orchestrator) expireParts() {
 }
 
 func (o *Orchestrator) removePart(p *partWorker) {
-	o.parts = slices.DeleteFunc(o.parts, func(other *partWorker) bool { return other == p })
+	o.parts = without(o.parts, p)
+	delete(o.partsByID, p.ID)
 	o.logDeparture("a part of a split model left", departureOf(p.Gone, p.Fault != "", p.Draining), p.attributes()...)
 	o.updateStages(p.ID)
 	// A restart under the same name is often announced before the old process is missed.
@@ -85,11 +81,9 @@ func (o *Orchestrator) removePart(p *partWorker) {
 
 // updateStages passes on what is known of a leader to the stages that run on its ring.
 func (o *Orchestrator) updateStages(leader protocol.PartID) {
-	for r := range o.replicas {
-		if r.Part == leader {
-			r.follow(o.part(leader))
-			o.publishWorker(r.worker)
-		}
+	for _, r := range o.byRing[leader] {
+		r.follow(o.part(leader))
+		o.publishWorker(r.worker)
 	}
 }
 

@@ -156,13 +156,13 @@ func (o forQueue) Serves(name, fingerprint string) (serves, known bool) {
 	if fingerprint != "" {
 		weights := parseFingerprint(fingerprint)
 		serves = weights.images == ""
-		for r := range o.replicas {
+		for r := range o.kinds {
 			serves = serves || weights.fits(r.fingerprintFor(client.See))
 		}
 		weights.images = ""
 		return serves && slices.ContainsFunc(served, weights.fits), len(served) > 0
 	}
-	for r := range o.replicas {
+	for r := range o.kinds {
 		serves = serves || r.Model == name && slices.ContainsFunc(served, r.fingerprint.fits)
 	}
 	return serves, len(served) > 0

@@ -47,7 +47,7 @@ type needs struct {
 }
 
 // firstPosition is where the pipeline's first stage stands in the route.
-func (n needs) firstPosition() int {
+func (n *needs) firstPosition() int {
 	if n.encodes {
 		return 1
 	}
@@ -55,7 +55,7 @@ func (n needs) firstPosition() int {
 }
 
 // capacityOf returns how many jobs may be bound to a replica, this one included.
-func (n needs) capacityOf(r *replica) int {
+func (n *needs) capacityOf(r *replica) int {
 	if n.request == nil || n.request.origin.Queued && !n.hasTimeout {
 		return max(1, r.Capacity, r.QueuedCapacity)
 	}
@@ -63,7 +63,7 @@ func (n needs) capacityOf(r *replica) int {
 }
 
 // fingerprint identifies the model that the job must use. It is zero if any will do.
-func (n needs) fingerprint() fingerprint {
+func (n *needs) fingerprint() fingerprint {
 	if n.request == nil {
 		return fingerprint{}
 	}
@@ -71,16 +71,16 @@ func (n needs) fingerprint() fingerprint {
 }
 
 // allows reports whether the job's pin, model and size let it use a replica.
-func (n needs) allows(r *replica) bool {
+func (n *needs) allows(r *replica) bool {
 	isPinnedElsewhere := n.pinnedWorker != "" && r.Stage == n.pinnedStage && r.worker.Inbox != n.pinnedWorker
 	hasModel := n.fingerprint().isZero() || r.fingerprintFor(n.choice.Ability).fits(n.fingerprint())
 	return !isPinnedElsewhere && hasModel && (!n.exceedsFrame() || n.encoded.canReach(r))
 }
 
-func (n needs) exceedsFrame() bool { return n.encoded != nil && !n.encoded.fitsInFrame() }
+func (n *needs) exceedsFrame() bool { return n.encoded != nil && !n.encoded.fitsInFrame() }
 
 // isPinned reports whether the job is tied to some workers, so that others may be free while it waits.
-func (n needs) isPinned() bool {
+func (n *needs) isPinned() bool {
 	return n.pinnedWorker != "" || !n.fingerprint().isZero() || n.exceedsFrame()
 }
 
@@ -92,19 +92,6 @@ const (
 	noMemory              // some stage's workers that have a slot lack the memory
 	noRoom                // there are workers, and some stage's are all full
 	noWorker              // some stage has none that fits
-)
-
-// The penalties that cost adds to a replica's load, which is about 0 to 1. Each outweighs all below it.
-const (
-	costUnreliable    = 16 // it failed this job, or its announcement is overdue
-	costOtherNumerics = 8
-	costAllSlotsBusy  = 4
-	costOtherHost     = 2 // hand-offs are large
-	costOtherProcess  = 1
-	// A replica that has seen the prompt's prefix is preferred while it has up to this many more jobs than another.
-	prefixBonusJobs = 2.5
-
-	overdueBeats = 3 // of silence make a worker's announcement overdue
 )
 
 // wholePipeline is the needs of a model's plainest job.
@@ -132,7 +119,7 @@ func (rt *router) mayServe(r *replica, name string) bool {
 }
 
 // lacksSight reports whether a replica would get the rows of the job's images, and its worker does not say that it can see.
-func (rt *router) lacksSight(r *replica, n needs) bool {
+func (rt *router) lacksSight(r *replica, n *needs) bool {
 	sees := func(m client.Model) bool { return m.Name == r.Model && slices.Contains(m.Abilities, client.See) }
 	return n.choice.Ability == client.See && r.Stage == rt.stages[0].Name && !slices.ContainsFunc(r.worker.Models, sees)
 }
@@ -170,7 +157,7 @@ type target struct {
 // fingerprints lists the weights that a job could run on. The zero fingerprint stands for a pipeline with no model.
 func (rt *router) fingerprints(n needs) []fingerprint {
 	var all []fingerprint
-	for r := range rt.replicas {
+	for r := range rt.kinds {
 		if f := r.fingerprintFor(n.choice.Ability); !f.isZero() && n.fingerprint().isZero() && !slices.Contains(all, f) {
 			all = append(all, f)
 		}
@@ -194,102 +181,59 @@ func (rt *router) servedFingerprints() []fingerprint {
 	})
 }
 
-// routeModel returns the cheapest route for one model. It tries the workers with the whole model, and each split model's ring.
-func (rt *router) routeModel(n needs, model target) ([]*replica, routeOutcome) {
-	route, least, outcome := rt.routeThrough(nil, n, model)
-	for _, w := range rt.workers {
-		if !slices.ContainsFunc(w.replicas, func(r *replica) bool { return r.Part != "" }) {
-			continue
-		}
-		if other, cost, how := rt.routeThrough(w, n, model); how < outcome || how == outcome && cost < least {
-			route, least, outcome = other, cost, how
-		}
-	}
-	return route, outcome
+// plan is a route, or else why there is none.
+type plan struct {
+	route   []*replica
+	cost    float64
+	outcome routeOutcome
 }
 
-// routeThrough picks each stage's cheapest replica, and returns the route, its cost and the outcome. A stage that runs on
-// leader's ring must be taken from that ring, and no other ring may be used. With a nil leader it uses no ring.
-func (rt *router) routeThrough(leader *worker, n needs, model target) ([]*replica, float64, routeOutcome) {
-	stages := rt.stagesOf(n)
-	route, total, outcome := make([]*replica, len(stages)), 0.0, routed
-	var previous *replica
+// routeModel returns the cheapest route for one model. It tries the workers with the whole model, and the split models' rings.
+func (rt *router) routeModel(n needs, model target) ([]*replica, routeOutcome) {
 	holders := rt.prefixes.holders(n.prefixHashes)
-	for position := range route {
-		best, least, hasContext := noWorker, 0.0, false
-		stage, number := stages[position].Name, position-n.firstPosition()
-		ring := leader.ringOf(stage)
-		workers := rt.workers
-		if previous != nil && previous.worker.KeepsJobs && previous.worker.replica(stage) != nil {
-			workers = []*worker{previous.worker}
+	best := rt.routeThrough(nil, n, model, holders, noWorker)
+	tryRing := func(leader *worker) (isGood bool) {
+		other := rt.routeThrough(leader, n, model, holders, best.outcome)
+		if other.outcome < best.outcome || other.outcome == routed && other.cost < best.cost {
+			best = other
 		}
-		for _, w := range workers {
-			r := w.replica(stage)
-			if r == nil || r.Part != ring || !n.allows(r) || r.state() != "" || !r.fingerprintFor(n.choice.Ability).fits(model.weights) ||
-				!rt.mayServe(r, model.name) || rt.lacksSight(r, n) {
-				continue
-			}
-			room := rt.roomOn(r, n)
-			best, hasContext = min(best, room), hasContext || r.Context > 0
-			holdsPrefix := number >= 0 && number < len(holders) && holders[number] == w
-			if cost := rt.cost(r, previous, n, holdsPrefix); room == routed && (route[position] == nil || cost < least) {
-				route[position], least = r, cost
+		return other.outcome == routed && other.cost < costAllSlotsBusy
+	}
+	if sample(rt.leaders, tryRing) {
+		for _, w := range holders {
+			if w.leadsRing() {
+				tryRing(w)
 			}
 		}
-		if best == noWorker {
-			return nil, 0, noWorker
+	}
+	return best.route, best.outcome
+}
+
+// routeThrough picks each stage's cheapest replica. A stage that runs on leader's ring must be taken from that ring, and no other
+// ring may be used. With a nil leader it uses no ring. It gives up once it can neither route the job nor do better than toBeat.
+func (rt *router) routeThrough(leader *worker, n needs, model target, holders []*worker, toBeat routeOutcome) (p plan) {
+	var previous *replica
+	stages := rt.stagesOf(n)
+	for position, stage := range stages {
+		s := search{router: rt, needs: &n, model: model, stage: stage.Name, ring: leader.ringOf(stage.Name), previous: previous}
+		number := position - n.firstPosition()
+		if number >= 0 && number < len(holders) {
+			s.holders = holders[number : number+1]
 		}
-		total, outcome, previous = total+least, max(outcome, best), route[position]
+		s.run(leader)
+		if s.outcome != routed && s.outcome >= toBeat {
+			return plan{outcome: noWorker}
+		}
+		p.route = append(slices.Grow(p.route, len(stages)-position), s.best)
+		p.cost, p.outcome, previous = p.cost+s.leastCost, max(p.outcome, s.outcome), s.best
 		if previous != nil && number >= 0 {
 			n.numerics = cmp.Or(n.numerics, previous.Numerics)
 		}
-		if n.onlyTokenizes && hasContext {
-			return route[:position+1], total, outcome
+		if n.onlyTokenizes && s.hasContext {
+			break
 		}
 	}
-	return route, total, outcome
-}
-
-// roomOn says whether a replica can take the job now.
-func (rt *router) roomOn(r *replica, n needs) routeOutcome {
-	switch {
-	case r.full || !rt.hasSlot(r, n, r.bound) && (!n.mayPreempt || !r.Ranked || !rt.hasSlot(r, n, r.jobsAhead(n.request))):
-		return noRoom
-	case !rt.hasMemory(r.worker, n):
-		return noMemory
-	}
-	return routed
-}
-
-// hasSlot reports whether a replica has a free slot while this orchestrator has that many jobs on it. Each orchestrator may
-// always fill its even share of the slots, or a busy peer that refills each slot at once would starve it.
-func (rt *router) hasSlot(r *replica, n needs, jobs int) bool {
-	capacity := n.capacityOf(r)
-	return jobs+r.foreign < capacity || jobs < max(1, capacity/(len(rt.peers)+1))
-}
-
-func (rt *router) cost(r, previous *replica, n needs, holdsPrefix bool) float64 {
-	w, jobs := r.worker, float64(r.bound+r.foreign)
-	cost := 0.0
-	if w == n.avoid || rt.beats-w.heardBeat >= overdueBeats {
-		cost += costUnreliable
-	}
-	if n.numerics != "" && r.Numerics != "" && r.Numerics != n.numerics {
-		cost += costOtherNumerics
-	}
-	if jobs >= float64(cmp.Or(r.Concurrency, r.Capacity)) {
-		cost += costAllSlotsBusy
-	}
-	if holdsPrefix && (previous == nil || r.Fingerprint != "") {
-		jobs -= prefixBonusJobs
-	}
-	handsOffKV := previous != nil && previous.Fingerprint != "" && r.Fingerprint != "" && previous.worker != w
-	if handsOffKV && previous.worker.Host == w.Host {
-		cost += costOtherProcess
-	} else if handsOffKV {
-		cost += costOtherHost
-	}
-	return cost + jobs/float64(max(1, r.Capacity))
+	return p
 }
 
 // whyNoRoute explains an outcome of noWorker.
@@ -316,7 +260,7 @@ func (rt *router) whyNoRoute(n needs) string {
 				unusable = fmt.Sprintf(" that takes jobs (%s: %s)", r.worker.Replica, r.state())
 				continue
 			}
-			if rt.lacksSight(r, n) {
+			if rt.lacksSight(r, &n) {
 				unusable = cmp.Or(unusable, " that can see images")
 				continue
 			}
@@ -351,18 +295,4 @@ func (rt *router) routeJob(j *job) ([]*replica, routeOutcome) {
 		return rt.route(n)
 	}
 	return route, outcome
-}
-
-// jobsAhead counts the jobs on a replica that would run before a request's next job, in the wait queue's order.
-func (r *replica) jobsAhead(next *request) (ahead int) {
-	turn := r.requests[next]
-	for other, jobs := range r.requests {
-		switch rank := compareRank(other, next); {
-		case rank < 0:
-			ahead += jobs
-		case rank == 0:
-			ahead += min(jobs, turn+1)
-		}
-	}
-	return ahead
 }

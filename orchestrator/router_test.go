@@ -10,6 +10,21 @@ import (
 	"github.com/sluice/sluice/internal/wire/protocol"
 )
 
+// membersOf indexes workers that have their replicas already.
+func membersOf(workers []*worker) *members {
+	m := newMembers()
+	for _, w := range workers {
+		m.add(w)
+		for _, r := range w.replicas {
+			m.joinPool(r)
+		}
+		if w.leadsRing() {
+			m.leaders = append(m.leaders, w)
+		}
+	}
+	return &m
+}
+
 func TestRouting(t *testing.T) {
 	// on makes a worker of capacity 8 and concurrency 4, with so many jobs in each stage.
 	on := func(name, host string, jobs int, stages ...string) *worker {
@@ -51,7 +66,7 @@ func TestRouting(t *testing.T) {
 		"another ring that has room":  {[]*worker{fullRing, leads(on("b", "h", 7, "p", "d"), "")}, 0, "bb"},
 		"none that is full":           {[]*worker{on("a", "h", 0, "p"), on("b", "h", 8, "d")}, 0, ""},
 	} {
-		rt := router{members: &members{workers: test.workers}, stages: []Stage{{Name: "p"}, {Name: "d"}}, prefixes: newPrefixes()}
+		rt := router{members: membersOf(test.workers), stages: []Stage{{Name: "p"}, {Name: "d"}}, prefixes: newPrefixes()}
 		rt.prefixes.recent.Add(1, []*worker{test.workers[0], test.workers[0]})
 		route, _ := rt.route(needs{stages: 2, prefixHashes: []uint64{test.prefix}})
 		got := ""
@@ -66,13 +81,13 @@ func TestRouting(t *testing.T) {
 
 func TestAReplicaThatKnowsOnlyTheHeaderJoinsAnyWeightsWithIt(t *testing.T) {
 	for fingerprint, pairs := range map[string]bool{"a": true, "a+1": true, "a+2": false, "a+": false, "b": false} {
-		o := &Orchestrator{config: Config{Stages: []Stage{{Name: "p"}, {Name: "d"}}, Log: slog.New(slog.DiscardHandler)}}
+		o := &Orchestrator{members: newMembers(), config: Config{Stages: []Stage{{Name: "p"}, {Name: "d"}}, Log: slog.New(slog.DiscardHandler)}}
 		o.router = router{members: &o.members, stages: o.config.Stages, prefixes: newPrefixes()}
 		for _, state := range []protocol.StageState{{Stage: "p", Weights: protocol.Weights{Fingerprint: fingerprint}},
 			{Stage: "d", Weights: protocol.Weights{Fingerprint: "a+1"}}} {
 			w := &worker{Announcement: protocol.Announcement{Member: protocol.Member{Version: protocol.Version}}}
-			w.replicas = []*replica{{worker: w, StageState: state, fingerprint: parseFingerprint(state.Fingerprint)}}
-			o.workers = append(o.workers, w)
+			o.add(w)
+			o.setStage(w, state)
 		}
 		route, outcome := o.router.route(needs{stages: 2})
 		o.markUnpaired()

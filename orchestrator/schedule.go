@@ -104,6 +104,7 @@ func (o *Orchestrator) countAttempt(a *attempt, change int) {
 	o.waiting.update(r, func() { r.bound += change })
 	for position, stage := range a.route {
 		stage.bound += change
+		stage.attempts.add(a, change)
 		stage.requests.add(r, change)
 		if !slices.ContainsFunc(a.route[:position], func(earlier *replica) bool { return earlier.worker == stage.worker }) {
 			stage.worker.held.count(a.held[position], change)
@@ -111,12 +112,12 @@ func (o *Orchestrator) countAttempt(a *attempt, change int) {
 	}
 }
 
-// jobCounts counts bound jobs by something that they have in common.
-type jobCounts[K comparable] map[K]int
+// counts has a count for each key, and leaves out those that are zero.
+type counts[K comparable] map[K]int
 
-func (c *jobCounts[K]) add(key K, change int) {
+func (c *counts[K]) add(key K, change int) {
 	if *c == nil {
-		*c = jobCounts[K]{}
+		*c = counts[K]{}
 	}
 	(*c)[key] += change
 	if (*c)[key] == 0 {

@@ -42,7 +42,7 @@ func (o *Orchestrator) handleBeat(message []byte) {
 	switch {
 	case beat.Inbox == o.inbox:
 		// Beats that were held up arrive together, and count as one.
-		if !beat.Hello && time.Since(o.lastBeat) > wire.BeatInterval/2 {
+		if !beat.Hello && !beat.Extra && time.Since(o.lastBeat) > wire.BeatInterval/2 {
 			o.lastBeat = time.Now()
 			o.beats++
 			o.checkTimeouts()
@@ -51,7 +51,7 @@ func (o *Orchestrator) handleBeat(message []byte) {
 		delete(o.peers, beat.Inbox)
 	default:
 		if _, known := o.peers[beat.Inbox]; !known {
-			o.sendBeat(protocol.Beat{Hello: true}) // so that a new orchestrator learns of this one at once
+			o.sendBeat(protocol.Beat{Extra: true}) // so that a new orchestrator learns of this one at once
 		}
 		o.peers[beat.Inbox] = o.beats
 	}
@@ -93,11 +93,8 @@ func (o *Orchestrator) reconcile(r *replica, number int) {
 			}
 		}
 	}
-	for id, a := range o.attempts {
-		position := slices.Index(a.route, r)
-		if position < 0 {
-			continue
-		}
+	for a := range r.attempts {
+		id, position := a.id, slices.Index(a.route, r)
 		a.passed[position] = !held[id] && position < a.reached
 		if held[id] {
 			a.reached = max(a.reached, position)

@@ -40,6 +40,8 @@ type Beat struct {
 	Inbox   string `json:"inbox"`
 	// Hello asks every worker to announce itself at once.
 	Hello bool `json:"hello,omitempty"`
+	// Extra says that the beat is not one of the regular ones, by which its sender measures silence.
+	Extra bool `json:"extra,omitempty"`
 	Gone  bool `json:"gone,omitempty"`
 }
 
