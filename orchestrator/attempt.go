@@ -120,7 +120,7 @@ func (o *Orchestrator) noteRoute(j *job, route []*replica) {
 // sendTask sends an attempt's first frame.
 func (o *Orchestrator) sendTask(a *attempt, steps []protocol.RouteStep) {
 	j := a.job
-	task := a.delivery.task(j, steps)
+	task := a.delivery.task(j, steps, o.prefixHint(a))
 	// Tokens that do not fit in the frame are generated again, and output.add drops them as repeats.
 	resume := j.output.expected.Tokens
 	resume = resume[:min(len(resume), (payloadBytes-len(task)-1024)/tokenJSONBytes)]

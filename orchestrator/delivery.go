@@ -56,7 +56,7 @@ func (d delivery) taskBytes(j *job) int {
 }
 
 // task is a protocol.Task in JSON.
-func (d delivery) task(j *job, steps []protocol.RouteStep) []byte {
+func (d delivery) task(j *job, steps []protocol.RouteStep, hint *protocol.PrefixHint) []byte {
 	task := fmt.Appendf(make([]byte, 0, d.taskBytes(j)+512), `{"job":{"id":%q,"seed":%d,`, j.ID, j.seed)
 	for _, f := range d.inTask {
 		task = append(append(task, f.member()...), ',')
@@ -64,6 +64,9 @@ func (d delivery) task(j *job, steps []protocol.RouteStep) []byte {
 	task = append(task, j.encoded.settings[1:]...)
 	task, _ = wire.AppendJSON(append(task, `,"route":`...), steps) // strings and booleans cannot fail
 	task, _ = wire.AppendJSON(append(task, `,"origin":`...), j.request.origin)
+	if hint != nil {
+		task, _ = wire.AppendJSON(append(task, `,"prefixes":`...), hint)
+	}
 	return append(task, '}')
 }
 

@@ -61,7 +61,7 @@ func TestEveryStageGetsTheJobAsItWasSent(t *testing.T) {
 		}
 
 		d := planDelivery(encoded, []*replica{{StageState: protocol.StageState{Fetches: true}}})
-		line := d.task(&job{encoded: encoded, request: new(request)}, nil)
+		line := d.task(&job{encoded: encoded, request: new(request)}, nil, nil)
 		if len(line) > payloadBytes || strings.Contains(string(line), "\n") {
 			t.Fatalf("the task of %d bytes is no frame's line", len(line))
 		}

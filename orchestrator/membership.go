@@ -95,6 +95,7 @@ func (o *Orchestrator) handleWorker(message []byte) {
 	}
 	hasMoreRoom := o.update(w, announcement)
 	o.logFault(w)
+	o.hearPrefixes(w, announcement.Prefixes)
 	o.warnOfDuplicateName(w)
 	o.publishWorker(w)
 	// Most announcements change nothing for the waiting jobs, and a look at those can take as long as one at every worker.
@@ -206,6 +207,7 @@ func (o *Orchestrator) publishWorker(w *worker) {
 func (o *Orchestrator) removeWorker(w *worker, why retryReason) {
 	w.lost = why
 	o.remove(w)
+	o.router.prefixes.forget(w)
 	o.logDeparture("a worker left", departureOf(why == workerLeft, w.Fault != "", w.Draining), w.attributes()...)
 	for _, r := range w.replicas {
 		// A restart under the same name is often announced before the old process is missed.

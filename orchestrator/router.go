@@ -25,7 +25,7 @@ type needs struct {
 	stages       int      // of the pipeline
 	encodes      bool     // the route begins with the encoder
 	choice       parse.Choice
-	prefixHashes []uint64
+	prefixHashes []prefixHash
 	avoid        *worker
 	// pinnedStage must run on the worker with the inbox pinnedWorker, if that is set.
 	pinnedStage, pinnedWorker string
@@ -217,8 +217,8 @@ func (rt *router) routeThrough(leader *worker, n needs, model target, holders []
 	for position, stage := range stages {
 		s := search{router: rt, needs: &n, model: model, stage: stage.Name, ring: leader.ringOf(stage.Name), previous: previous}
 		number := position - n.firstPosition()
-		if number >= 0 && number < len(holders) {
-			s.holders = holders[number : number+1]
+		if number >= 0 {
+			s.holders = holders
 		}
 		s.run(leader)
 		if s.outcome != routed && s.outcome >= toBeat {

@@ -2,11 +2,8 @@ package orchestrator
 
 import (
 	"log/slog"
-	"slices"
-	"strings"
 	"testing"
 
-	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire/protocol"
 )
 
@@ -67,8 +64,8 @@ func TestRouting(t *testing.T) {
 		"none that is full":           {[]*worker{on("a", "h", 0, "p"), on("b", "h", 8, "d")}, 0, ""},
 	} {
 		rt := router{members: membersOf(test.workers), stages: []Stage{{Name: "p"}, {Name: "d"}}, prefixes: newPrefixes()}
-		rt.prefixes.recent.Add(1, []*worker{test.workers[0], test.workers[0]})
-		route, _ := rt.route(needs{stages: 2, prefixHashes: []uint64{test.prefix}})
+		rt.prefixes.hear(test.workers[0], &protocol.PrefixNews{Whole: true, Added: protocol.Labels{1}})
+		route, _ := rt.route(needs{stages: 2, prefixHashes: []prefixHash{{hash: test.prefix}}})
 		got := ""
 		for _, r := range route {
 			got += r.worker.Replica
@@ -95,47 +92,5 @@ func TestAReplicaThatKnowsOnlyTheHeaderJoinsAnyWeightsWithIt(t *testing.T) {
 			fullestFingerprint(route, "").String() != "a+1" {
 			t.Errorf("%q: the outcome is %v", fingerprint, outcome)
 		}
-	}
-}
-
-func TestAConversationFollowsItsLongestKnownStart(t *testing.T) {
-	system := strings.Repeat("x", 5000)
-	marks := func(salt string, contents ...string) []uint64 {
-		job := &client.Job{CacheSalt: salt}
-		for _, content := range contents {
-			job.Messages = append(job.Messages, client.Message{Content: content})
-		}
-		return hashPrefixes(job, "")
-	}
-	a, b, known := &worker{}, &worker{}, newPrefixes()
-	known.note(marks("", system, "first"), []*replica{{worker: a}})
-	known.note(marks("", system, "second"), []*replica{{worker: b}})
-	known.note(marks("", "short"), []*replica{{worker: a}})
-	for name, test := range map[string]struct {
-		marks []uint64
-		want  []*worker
-	}{
-		"the next turn":       {marks("", system, "first", "answer", "more"), []*worker{a}},
-		"the system prompt":   {marks("", system, "third"), []*worker{b}},
-		"part of that prompt": {marks("", system[:600]+"y"), []*worker{b}},
-		"another salt":        {marks("salt", system, "first"), nil},
-		"other tools": {hashPrefixes(&client.Job{Tools: []byte("[1]"), Messages: []client.Message{{Content: system}}},
-			""), nil},
-		"another credential": {hashPrefixes(&client.Job{Messages: []client.Message{{Content: system}}}, "c"), nil},
-		"a short prompt":     {marks("", "short"), nil},
-	} {
-		if !slices.Equal(known.holders(test.marks), test.want) {
-			t.Errorf("%s goes to the wrong worker", name)
-		}
-	}
-}
-
-func TestOnlyTheOldestPrefixesAreForgotten(t *testing.T) {
-	known, route := newPrefixes(), []*replica{{worker: &worker{}}}
-	for mark := range uint64(maxPrefixes + 1) {
-		known.note([]uint64{mark}, route)
-	}
-	if known.holders([]uint64{0}) != nil || known.holders([]uint64{1}) == nil {
-		t.Error("the first mark should be gone, and the second kept")
 	}
 }

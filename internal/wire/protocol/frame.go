@@ -26,6 +26,8 @@ const (
 	KindFetch  = "fetch"  // to the orchestrator: send the fields of the job that the task lacks
 	KindPiece  = "piece"  // to the worker that asked: the next bytes of those, in Data
 	KindClock  = "clock"  // to any inbox, and back with the time of arrival; also probes the link
+	// KindPrefixes, to a worker that announces prefixes, asks for the whole list in its next announcement.
+	KindPrefixes = "prefixes"
 )
 
 // Errors of a KindFail frame that end an attempt but not its job. Callers never see them.

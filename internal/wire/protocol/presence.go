@@ -81,6 +81,8 @@ type Announcement struct {
 	Models []client.Model `json:"models,omitempty"`
 	// KeepsJobs says that a job must stay on this worker for each next stage that it has.
 	KeepsJobs bool `json:"keeps_jobs,omitempty"`
+	// Prefixes is absent if the worker does not tell which prefixes it holds.
+	Prefixes *PrefixNews `json:"prefixes,omitempty"`
 }
 
 // The values in StageState.Unread. Package stages describes them.

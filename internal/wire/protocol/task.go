@@ -10,6 +10,8 @@ type Task struct {
 	// Route has a step for each stage, and then one for the orchestrator.
 	Route  []RouteStep   `json:"route"`
 	Origin client.Origin `json:"origin"`
+	// Prefixes is absent for a short prompt.
+	Prefixes *PrefixHint `json:"prefixes,omitempty"`
 }
 
 // RouteStep names who gets a job next.
