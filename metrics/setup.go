@@ -53,6 +53,8 @@ type GPUSetup struct {
 	IsBackendSet bool    `json:"moe_backend_set,omitempty"`
 	// FitsHybrid says that the worker would also start with --moe-backend hybrid.
 	FitsHybrid bool `json:"fits_hybrid,omitempty"`
+	// IsIntegrated says that the GPU's memory is the host's, and so a part of the worker's memory budget.
+	IsIntegrated bool `json:"integrated,omitempty"`
 }
 
 // ModelFlags are the values with which another worker would load the same model. Each is empty for its default. Since every caller

@@ -9,6 +9,8 @@ import (
 // Card is an open GPU: memory to plan with, a Device for the forward pass, and the link that brings experts.
 type Card interface {
 	Name() string
+	// IsIntegrated tells that the card has no memory of its own: its VRAM is the host's RAM.
+	IsIntegrated() bool
 	// Needs says what a device with those limits takes, beside what is loaded on it.
 	Needs(limits Limits) Needs
 	// FreeBytes is the VRAM that no process holds, and HeldBytes is what this card has taken. Any goroutine may ask.

@@ -196,6 +196,19 @@ func TestCUDAKVBorrowsFromTheSlots(t *testing.T) {
 	}
 }
 
+// The driver offers four times the budget.
+func TestCUDAOnAnIntegratedGPUKeepsToTheMemoryBudget(t *testing.T) {
+	cudatest.Set(t, cudatest.Settings{IsIntegrated: true, VRAMBytes: 4 << 30})
+	path, tokens := testmodel.GGUF(t, "moe", "q8_0"), randomTokens(1, 20)
+	e := open(t, path, onCUDA(Config{MemoryBytes: 1 << 30, GPU: planner.GPUOptions{Backend: moe.Offload}}))
+	wantClose(t, followAlone(t, e, tokens, 3), followAlone(t, open(t, path, Config{}), tokens, 3))
+	const driverBytes = 256 << 20
+	b, held := e.Info().Budget, e.Snapshot().VRAMBytes
+	if !b.GPU.IsIntegrated || held > b.GPU.TotalBytes || b.GPU.TotalBytes+b.CacheBytes+b.HeapBytes+driverBytes > 1<<30 {
+		t.Errorf("it holds %d bytes of VRAM, with the budget %+v", held, b)
+	}
+}
+
 // Each allocation fails in turn, from the first to the one that no longer happens.
 func TestCUDAOutOfMemoryIsNamedAndFreesAll(t *testing.T) {
 	path := testmodel.GGUF(t, "moe", "q8_0")

@@ -2,7 +2,6 @@ package node
 
 import (
 	"github.com/sluice/sluice/internal/engine/planner"
-	"github.com/sluice/sluice/internal/host/memory"
 	"github.com/sluice/sluice/kernels"
 	"github.com/sluice/sluice/metrics"
 	"github.com/sluice/sluice/transfer"
@@ -24,8 +23,8 @@ func (n *Node) describer(m *source, transport string, snapshot func() *metrics.E
 		}
 		s := e.Setup
 		s.Model, s.Cores = flags, n.cores
-		if freeBytes, from, err := memory.Available(); err == nil {
-			s.MostMemoryBytes = planner.Host{FreeBytes: freeBytes, HeldBytes: memory.Resident(), Source: from}.AutoBytes()
+		if host, err := planner.MeasureHost(e); err == nil {
+			s.MostMemoryBytes = host.AutoBytes()
 		}
 		if free := n.load.FreeCores(); free != nil {
 			s.FreeCores = new(min(*free, n.cores))

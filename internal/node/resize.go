@@ -10,9 +10,9 @@ import (
 
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/engine/planner"
-	"github.com/sluice/sluice/internal/host/memory"
 	"github.com/sluice/sluice/internal/node/residency"
 	"github.com/sluice/sluice/internal/node/resize"
+	"github.com/sluice/sluice/metrics"
 	"github.com/sluice/sluice/stages"
 	"github.com/sluice/sluice/stages/builtin"
 )
@@ -61,7 +61,7 @@ func (n *Node) Resize(change resize.Change) (result resize.Result, err error) {
 	}
 	since := time.Now()
 	result.Before = *n.Division()
-	sizes, err := changeSizes(r.sizes(), change, result.Before)
+	sizes, err := n.changeSizes(r.sizes(), change, result.Before)
 	if err == nil {
 		err = explainRefusal(r, sizes, r.resize(n, sizes))
 	}
@@ -78,7 +78,7 @@ func (n *Node) Resize(change resize.Change) (result resize.Result, err error) {
 }
 
 // changeSizes applies a change, and refuses a growth that the host has no memory for.
-func changeSizes(old planner.Sizes, change resize.Change, before resize.Division) (sizes planner.Sizes, err error) {
+func (n *Node) changeSizes(old planner.Sizes, change resize.Change, before resize.Division) (sizes planner.Sizes, err error) {
 	if err := change.Validate(); err != nil {
 		return sizes, err
 	}
@@ -86,8 +86,12 @@ func changeSizes(old planner.Sizes, change resize.Change, before resize.Division
 	if cache := change.Cache; cache != nil {
 		sizes.CacheBytes, sizes.CacheShare = cache.Bytes, cache.Share
 	}
-	host := planner.Host{HeldBytes: memory.Resident()}
-	if host.FreeBytes, host.Source, err = memory.Available(); err != nil {
+	var snapshot *metrics.Engine
+	if n.Model != nil {
+		snapshot = n.Model.Engine.Snapshot()
+	}
+	host, err := planner.MeasureHost(snapshot)
+	if err != nil {
 		return sizes, err
 	}
 	if bytes := change.MemoryBytes; bytes != nil && *bytes == 0 {

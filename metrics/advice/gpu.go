@@ -38,6 +38,9 @@ func (c *inquiry) proposeVRAM(w *worker, liftsSlots bool) string {
 	if liftsSlots && (ratio != "" || w.GPU.SpareBytes > w.engine.ExpertCache.VRAM.CapacityBytes/20) {
 		slots = "--vram-experts auto"
 	}
+	if ratio == "" && slots == "" && w.GPU.IsIntegrated {
+		return "The GPU shares the host's memory, so the --memory with which the worker started is the limit."
+	}
 	if ratio == "" && slots == "" {
 		return "The GPU's memory is the limit."
 	}

@@ -59,6 +59,8 @@ func (c *card) Name() string {
 	return fmt.Sprintf("%d: %s", info.Index, info.Name)
 }
 
+func (c *card) IsIntegrated() bool { return c.context.Info().IsIntegrated }
+
 func (c *card) Needs(limits device.Limits) device.Needs {
 	return device.Needs{Scratch: scratchBytes(limits), Slab: slabBytes, RAM: pinnedBytes + driverBytes}
 }

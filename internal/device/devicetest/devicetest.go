@@ -22,9 +22,10 @@ var ErrOutOfMemory = errors.New("the test's card is out of memory")
 
 // Only blocks take its VRAM.
 type Card struct {
-	t          testing.TB
-	device     *cpu.Device
-	size, held atomic.Int64 // bytes of VRAM
+	t            testing.TB
+	device       *cpu.Device
+	size, held   atomic.Int64 // bytes of VRAM
+	isIntegrated bool
 
 	mu        sync.Mutex
 	pinned    map[*byte]int // sizes, by start
@@ -60,6 +61,14 @@ func New(t testing.TB, vramBytes int64) *Card {
 	return c
 }
 
+// NewIntegrated returns a card whose memory is the host's. Like the driver of such a card, it reports none as free while the
+// system's page cache fills it.
+func NewIntegrated(t testing.TB, hostBytes int64) *Card {
+	c := New(t, hostBytes)
+	c.isIntegrated = true
+	return c
+}
+
 // Open suits the engine's options.
 func (c *Card) Open() (device.Card, error) { return c, nil }
 
@@ -77,6 +86,8 @@ func (c *Card) locked(do func()) {
 
 func (c *Card) Name() string { return "of a test" }
 
+func (c *Card) IsIntegrated() bool { return c.isIntegrated }
+
 func (c *Card) Needs(device.Limits) device.Needs { return device.Needs{} }
 
 func (c *Card) Start(limits device.Limits) (device.Device, error) {
@@ -89,7 +100,12 @@ func (c *Card) Start(limits device.Limits) (device.Device, error) {
 	return d, nil
 }
 
-func (c *Card) FreeBytes() (int64, error) { return c.size.Load() - c.held.Load(), nil }
+func (c *Card) FreeBytes() (int64, error) {
+	if c.isIntegrated {
+		return 0, nil
+	}
+	return c.size.Load() - c.held.Load(), nil
+}
 
 func (c *Card) HeldBytes() int64 { return c.held.Load() }
 

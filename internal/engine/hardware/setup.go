@@ -26,6 +26,7 @@ func (h *Hardware) Setup(b planner.Budget, sizes planner.Sizes) *metrics.Setup {
 		setup.GPU = &metrics.GPUSetup{
 			Headroom: b.GPU.Headroom, VRAMRatio: cmp.Or(s.GPU.VRAMRatio, planner.DefaultVRAMRatio), AreSlotsSet: s.GPU.SetsSlots(),
 			IsBackendSet: b.GPU.Backend != moe.Hybrid && h.speeds == moe.Speeds{}, FitsHybrid: b.GPU.FitsHybrid,
+			IsIntegrated: b.GPU.IsIntegrated,
 		}
 	}
 	return setup

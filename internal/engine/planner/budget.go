@@ -66,7 +66,8 @@ type Settings struct {
 }
 
 // Budget divides the process's memory. KV and the expert cache share what is left after the rest. On a GPU, the weights, the
-// scratch and SharedBytes are in VRAM, and the expert cache in RAM has a fixed size.
+// scratch and SharedBytes are in VRAM, and the expert cache in RAM has a fixed size. The VRAM of an integrated GPU is a part of
+// TotalBytes.
 type Budget struct {
 	model.Capacity
 	Context int
@@ -213,12 +214,17 @@ func divide(m *model.Model, s Settings, card device.Card) (Budget, error) {
 	if err != nil {
 		return Budget{}, err
 	}
-	b.fitBatches(s, s.leastChunk(m), compute, ram)
+	if b.GPU.IsIntegrated {
+		b.setAsideVRAM(m, s, compute, ram, kvBytes(cmp.Or(s.Context, m.Context)))
+	} else {
+		b.fitBatches(s, s.leastChunk(m), compute, ram)
+	}
 	if card != nil && compute.leastBytes(b.Capacity) > compute.total {
 		beside := compute.fixed - b.WeightBytes + compute.batchBytes(b.Capacity)
 		return Budget{}, &TooLittleVRAMError{b.GPU, b.WeightBytes, beside, compute.kv, compute.leastExpertBytes(), neededContext}
 	}
-	if least := ram.leastBytes(b.Capacity); least > ram.total {
+	if lackBytes := ram.leastBytes(b.Capacity) - ram.total; lackBytes > 0 {
+		least := b.TotalBytes + lackBytes
 		if !s.IsShare {
 			least = withOwnAllowance(least, b.RequestBytes, b.WeightBytes+ram.experts.All)
 		}
@@ -336,6 +342,9 @@ func (b Budget) LogAttrs() []any {
 	}
 	if b.GPU.TotalBytes > 0 {
 		attrs = append(attrs, "gpu", b.GPU.Name, "vram", memory.FormatSize(b.GPU.TotalBytes))
+	}
+	if b.GPU.IsIntegrated {
+		attrs = append(attrs, "vram_from", "memory")
 	}
 	if b.GPU.Backend != "" {
 		attrs = append(attrs, "moe_backend", b.GPU.Backend, "vram_experts", ofExperts(b.GPU.CacheBytes))

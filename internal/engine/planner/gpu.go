@@ -47,13 +47,26 @@ func (o GPUOptions) Validate() error {
 
 func (o GPUOptions) SetsSlots() bool { return o.Slots > 0 || o.SlotShare > 0 }
 
+// usableBytes applies --vram-ratio.
+func (o GPUOptions) usableBytes(freeBytes int64) int64 {
+	return int64(cmp.Or(o.VRAMRatio, DefaultVRAMRatio) * float64(freeBytes))
+}
+
+// freeBytesFor returns free VRAM of which --vram-ratio allows so many bytes.
+func (o GPUOptions) freeBytesFor(usableBytes int64) int64 {
+	const mostBytes = 1 << 56 // so that no ratio makes a sum overflow
+	return int64(min(float64(usableBytes+1)/cmp.Or(o.VRAMRatio, DefaultVRAMRatio), mostBytes)) + 1
+}
+
 // GPUBudget is the part of a Budget that only a model on a GPU has.
 type GPUBudget struct {
 	Name       string
 	Backend    string // "" without experts; Auto until the speeds are measured, and planned as Hybrid meanwhile
-	FreeBytes  int64  // at the start
+	FreeBytes  int64  // at the start; of an integrated GPU, the part of Budget.TotalBytes that is set aside for it
 	TotalBytes int64  // the share of that which may be used
 	CacheBytes int64  // for experts, before KV takes any of their memory
+
+	IsIntegrated bool // its VRAM is the host's RAM
 
 	Headroom   metrics.Headroom
 	FitsHybrid bool // a plan with that back end would succeed too
@@ -91,7 +104,7 @@ func (b *Budget) moveToGPU(m *model.Model, s Settings, card device.Card, ram *sp
 	if err != nil {
 		return nil, err
 	}
-	b.GPU.Name, b.GPU.TotalBytes = card.Name(), int64(cmp.Or(o.VRAMRatio, DefaultVRAMRatio)*float64(b.GPU.FreeBytes))
+	b.GPU.Name, b.GPU.IsIntegrated, b.GPU.TotalBytes = card.Name(), card.IsIntegrated(), o.usableBytes(b.GPU.FreeBytes)
 	none := func(model.Capacity) int64 { return 0 }
 	vram = &space{total: b.GPU.TotalBytes, fixed: b.WeightBytes, kv: ram.kv, heap: none, scratch: func(c model.Capacity) int64 {
 		return m.ScratchBytes(c) + card.Needs(m.Limits(c)).Scratch

@@ -8,6 +8,7 @@ import (
 	"github.com/sluice/sluice/internal/engine/experts"
 	"github.com/sluice/sluice/internal/engine/model"
 	"github.com/sluice/sluice/internal/host/memory"
+	"github.com/sluice/sluice/metrics"
 )
 
 // Sizes are the settings that can change while a model runs.
@@ -55,6 +56,16 @@ func (c cardAtStart) FreeBytes() (int64, error) { return c.freeBytes, nil }
 type Host struct {
 	FreeBytes, HeldBytes int64  // beside the process, and in it
 	Source               string // of FreeBytes: "machine" or "cgroup"
+}
+
+// MeasureHost takes the snapshot of the process's engine, or nil.
+func MeasureHost(e *metrics.Engine) (h Host, err error) {
+	h.HeldBytes = memory.Resident()
+	if e != nil && e.Setup != nil && e.Setup.GPU != nil && e.Setup.GPU.IsIntegrated {
+		h.HeldBytes += e.VRAMBytes // which the system counts as the driver's
+	}
+	h.FreeBytes, h.Source, err = memory.Available()
+	return h, err
 }
 
 // AutoBytes is the budget that a start without --memory would take.

@@ -32,6 +32,7 @@ type Fit struct {
 	NoHeadReason     string  `json:"no_prediction_head_reason,omitempty"`
 
 	GPU              string  `json:"gpu,omitempty"`
+	IsIntegrated     bool    `json:"gpu_integrated,omitempty"`
 	VRAMBytes        int64   `json:"vram_bytes,omitempty"`
 	VRAMExpertsBytes int64   `json:"vram_experts_bytes,omitempty"`
 	VRAMExpertsShare float64 `json:"vram_experts_share,omitempty"`
@@ -108,7 +109,7 @@ func fit(file *gguf.File, config engine.Config) Fit {
 		Supported: true, Runs: true, KVType: config.KVType.String(), Layers: layers, LeastMemoryBytes: leastBytes,
 		MemoryBytes: budget.TotalBytes, MemorySource: budget.Source, Context: budget.Context,
 		UsesHead: budget.HasHead, NoHeadReason: budget.NoHeadReason,
-		GPU: budget.GPU.Name, VRAMBytes: budget.GPU.TotalBytes,
+		GPU: budget.GPU.Name, IsIntegrated: budget.GPU.IsIntegrated, VRAMBytes: budget.GPU.TotalBytes,
 	}
 	if budget.ExpertBytes > 0 {
 		f.CacheBytes, f.CacheShare = budget.CacheBytes, float64(budget.CacheBytes)/float64(budget.ExpertBytes)
@@ -155,7 +156,11 @@ func (f Fit) addRows(add func(label string, value any)) {
 	addExperts("expert cache", f.CacheBytes, f.CacheShare)
 	if f.VRAMBytes > 0 {
 		add("GPU", f.GPU)
-		add("VRAM budget", memory.FormatSize(f.VRAMBytes))
+		vram := memory.FormatSize(f.VRAMBytes)
+		if f.IsIntegrated {
+			vram += ", out of the memory budget"
+		}
+		add("VRAM budget", vram)
 		addExperts("experts in VRAM", f.VRAMExpertsBytes, f.VRAMExpertsShare)
 	}
 }

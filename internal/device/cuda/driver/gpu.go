@@ -18,8 +18,9 @@ type Info struct {
 	UUID            string // as nvidia-smi -L prints it
 	TotalBytes      int64
 	Multiprocessors int
-	Major, Minor    int // compute capability
-	DriverVersion   int // the newest CUDA that the driver runs: 12040 is 12.4
+	Major, Minor    int  // compute capability
+	DriverVersion   int  // the newest CUDA that the driver runs: 12040 is 12.4
+	IsIntegrated    bool // its memory is the host's
 }
 
 func listGPUs() ([]Info, error) {
@@ -59,6 +60,7 @@ func describe(index int) (Info, error) {
 		return value
 	}
 	info.Multiprocessors = attribute(cu.MultiprocessorCount)
+	info.IsIntegrated = attribute(cu.Integrated) != 0
 	info.Major, info.Minor = attribute(cu.ComputeCapabilityMajor), attribute(cu.ComputeCapabilityMinor)
 	err = cmp.Or(named("cuDeviceGetName", errName), named("cuDeviceGetUuid", errUUID), named("cuDeviceTotalMem", errTotal), err)
 	return info, err

@@ -89,6 +89,7 @@ type Settings struct {
 	FailAlloc     int   // the nth Alloc, AllocPinned or Pin of each context is out of memory, counting from 1
 	FailLaunch    int   // the nth launch of each context faults when it runs
 	DriverVersion int   // as in driver.Info
+	IsIntegrated  bool  // as in driver.Info
 }
 
 // Set changes the stand-in for the contexts that the test opens from now on. On a real GPU it skips the test, which
@@ -100,6 +101,9 @@ func Set(t testing.TB, s Settings) {
 	}
 	if s.Order != "" {
 		t.Setenv("CUDA_STANDIN_ORDER", string(s.Order))
+	}
+	if s.IsIntegrated {
+		t.Setenv("CUDA_STANDIN_INTEGRATED", "1")
 	}
 	for name, value := range map[string]int{
 		"SEED": s.Seed, "VRAM_BYTES": s.VRAMBytes, "FAIL_ALLOC": s.FailAlloc, "FAIL_LAUNCH": s.FailLaunch,

@@ -154,6 +154,7 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
     case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: return on_device(device, [&] { *value = 4; });
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: return on_device(device, [&] { *value = capability / 10; });
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: return on_device(device, [&] { *value = capability % 10; });
+    case CU_DEVICE_ATTRIBUTE_INTEGRATED: return on_device(device, [&] { *value = setting("CUDA_STANDIN_INTEGRATED", 0); });
     default: return CUDA_ERROR_INVALID_VALUE;
   }
 }
