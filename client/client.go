@@ -49,7 +49,12 @@ func (c *Client) cancel(ctx context.Context, job wire.Query) (string, error) {
 
 // Stats returns the summary of all the pipeline's orchestrators.
 func (c *Client) Stats(ctx context.Context) (summary metrics.Summary, err error) {
-	err = c.askJSON(ctx, c.prefix.Stats(), wire.Query{}, &summary)
+	err = c.askJSON(ctx, c.prefix.Stats(), wire.StatsQuery{}, &summary)
+	for err == nil && summary.MoreWorkers > 0 {
+		var rest metrics.Summary
+		err = c.askJSON(ctx, c.prefix.Stats(), wire.StatsQuery{Skip: len(summary.Workers)}, &rest)
+		summary.Workers, summary.MoreWorkers = append(summary.Workers, rest.Workers...), rest.MoreWorkers
+	}
 	return summary, err
 }
 

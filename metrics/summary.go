@@ -53,6 +53,8 @@ type Summary struct {
 
 	Orchestrators int             `json:"orchestrators"`
 	Workers       []Worker        `json:"workers"`
+	// MoreWorkers counts those that did not fit in an answer on NATS. The Go client asks for them.
+	MoreWorkers int `json:"more_workers,omitempty"`
 	VRAMBytes     int64           `json:"vram_bytes"` // of all workers
 	Backlog       *Backlog        `json:"backlog,omitempty"`
 	Recent        []RecentRequest `json:"recent"` // newest first

@@ -52,6 +52,17 @@ type Engine struct {
 	LayerVisits  []int `json:"layer_visits,omitempty"`  // of a token, by layer; absent without a loop
 }
 
+// WithoutHeat returns e, or a copy that lacks ExpertCache.Heat. e may be nil.
+func (e *Engine) WithoutHeat() *Engine {
+	if e == nil || e.ExpertCache == nil {
+		return e
+	}
+	engine := *e
+	engine.ExpertCache = new(*e.ExpertCache)
+	engine.ExpertCache.Heat = nil
+	return &engine
+}
+
 // Share is one model's part of the memory of a process that has several.
 type Share struct {
 	Bytes  int64 `json:"bytes"` // that it may take while it is loaded

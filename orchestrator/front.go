@@ -173,10 +173,21 @@ func (f *natsFront) answerResult(ctx context.Context, message *nats.Msg) ([]byte
 	return wire.Marshal(status)
 }
 
-func (f *natsFront) answerStats(ctx context.Context, _ *nats.Msg) ([]byte, error) {
+// answerStats answers with the summary, and as many of its workers as fit in a message.
+func (f *natsFront) answerStats(ctx context.Context, message *nats.Msg) ([]byte, error) {
+	var query wire.StatsQuery
+	_ = json.Unmarshal(message.Data, &query) // any other body asks for the start
 	summary, err := f.Summary(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return wire.Marshal(summary)
+	summary.Workers = summary.Workers[min(max(0, query.Skip), len(summary.Workers)):]
+	for {
+		answer, err := wire.Marshal(summary)
+		if err != nil || len(answer) <= payloadBytes-headerRoomBytes || len(summary.Workers) <= 1 {
+			return answer, err
+		}
+		fitting := max(1, int(0.9*payloadBytes/float64(len(answer))*float64(len(summary.Workers))))
+		summary.Workers, summary.MoreWorkers = summary.Workers[:fitting], summary.MoreWorkers+len(summary.Workers)-fitting
+	}
 }

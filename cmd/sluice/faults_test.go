@@ -184,13 +184,13 @@ func (a *announcements) only(id string, body []byte) bool {
 
 // cluster is three NATS servers with JetStream, each a process.
 type cluster struct {
-	t       *testing.T
+	t       testing.TB
 	urls    string
 	configs []string
 	nodes   []*process
 }
 
-func startCluster(t *testing.T) *cluster {
+func startCluster(t testing.TB) *cluster {
 	const size = 3
 	addresses := freeAddresses(t, 2*size)
 	clients, routes := addresses[:size], addresses[size:]
@@ -220,7 +220,7 @@ func (c *cluster) restart(i int) {
 }
 
 // freeAddresses lie below the ports that the system hands out, so that none is taken while its node is down.
-func freeAddresses(t *testing.T, n int) (addresses []string) {
+func freeAddresses(t testing.TB, n int) (addresses []string) {
 	for port := 20000 + rand.IntN(10000); len(addresses) < n && port < 32768; port++ {
 		if listener, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", port)); err == nil {
 			addresses = append(addresses, listener.Addr().String())

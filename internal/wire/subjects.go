@@ -85,6 +85,12 @@ type Query struct {
 // Key names the job that is asked about.
 func (q Query) Key() Key { return KeyOf(q.Batch, string(q.ID)) }
 
+// StatsQuery is a request for the summary.
+type StatsQuery struct {
+	// Skip leaves out the first workers.
+	Skip int `json:"skip,omitempty"`
+}
+
 // BatchQuery is a request about batches.
 type BatchQuery struct {
 	Action string `json:"action,omitempty"`

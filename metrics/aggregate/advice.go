@@ -8,12 +8,18 @@ import (
 	"github.com/sluice/sluice/metrics/advice"
 )
 
-// maxKnownModels bounds the models whose flags are kept for the time when they have no worker.
-const maxKnownModels = 64
+const (
+	// maxKnownModels bounds the models whose flags are kept for the time when they have no worker.
+	maxKnownModels = 64
+	// With more than exactWorkers on the roster, a job's advice may see them as they were a heartbeat ago. To list them anew for
+	// each job would take longer than all else that is done for it.
+	exactWorkers = 64
+)
 
 // adviser has what advice needs beside the jobs. Aggregator.mu guards it.
 type adviser struct {
 	pipeline advice.Pipeline // without Workers and Stages while they are out of date
+	changes  int // to the roster, since pipeline was made
 	setups   map[string]setupSince
 }
 
@@ -41,7 +47,7 @@ func (a *Aggregator) SetLoading(isLoading bool) {
 func (v *adviser) forgetWorkers() { v.pipeline.Workers, v.pipeline.Stages = nil, nil }
 
 func (v *adviser) hear(w *metrics.Worker, isNew bool, now instant) {
-	v.forgetWorkers()
+	v.changes++
 	if w.Engine == nil || w.Engine.Setup == nil {
 		return
 	}
@@ -64,8 +70,9 @@ func (v *adviser) hear(w *metrics.Worker, isNew bool, now instant) {
 // pipeline returns the workers as they are now. The caller holds the lock.
 func (a *Aggregator) pipeline() *advice.Pipeline {
 	p := &a.adviser.pipeline
-	if p.Workers == nil {
-		p.Workers, p.Stages = a.roster.alive(a.stages), a.stagesNeeded()
+	changes := a.adviser.changes
+	if p.Workers == nil || changes > 0 && len(a.roster) <= exactWorkers || changes >= len(a.roster) {
+		p.Workers, p.Stages, a.adviser.changes = a.roster.alive(a.stages), a.stagesNeeded(), 0
 	}
 	return p
 }

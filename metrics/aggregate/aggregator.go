@@ -51,6 +51,7 @@ type Aggregator struct {
 	meters  []busyMeter             // by stage
 	recent  []metrics.RecentRequest // newest first
 	roster  roster
+	expired time.Time // when the roster last lost its old entries
 	backlog *metrics.Backlog
 	series  *series
 	// answered counts HTTP requests by route and status, and refused those of all fronts by code too.
@@ -221,6 +222,7 @@ func (a *Aggregator) meterStage(report *metrics.Stage, admitted, end instant) {
 // expire forgets the workers that have long gone, and their series. The caller holds the lock.
 func (a *Aggregator) expire() {
 	a.adviser.forgetWorkers()
+	a.expired = a.now()
 	for _, gone := range a.roster.expire(a.now()) {
 		a.series.forget(slices.Index(a.stages, gone.stage), gone.replica)
 	}

@@ -15,7 +15,8 @@ const (
 	// departedLifetime keeps the series of a worker that has gone long enough for
 	// its last observations to be scraped, and for an alert to see it down.
 	departedLifetime = 5 * time.Minute
-	maxWorkers       = 1024
+	// maxWorkers counts each stage of a worker, and those that have lately departed.
+	maxWorkers = 1 << 16
 	maxLabelBytes    = 128
 )
 
@@ -30,7 +31,9 @@ func (a *Aggregator) SetWorker(w metrics.Worker) {
 	key := workerKey{w.Stage, w.Replica}
 	held := a.roster[key]
 	if held == nil {
-		a.expire()
+		if a.now().Sub(a.expired) >= wire.BeatInterval { // and not for each of a thousand that join together
+			a.expire()
+		}
 		if len(a.roster) >= maxWorkers {
 			return
 		}
@@ -56,7 +59,7 @@ func (a *Aggregator) RemoveWorker(stage, replica string) {
 	defer a.mu.Unlock()
 	if held := a.roster[workerKey{stage, replica}]; held != nil && !held.departed {
 		held.departed, held.heard = true, a.now()
-		a.adviser.forgetWorkers()
+		a.adviser.changes++
 	}
 }
 

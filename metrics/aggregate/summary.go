@@ -8,6 +8,9 @@ import (
 	"github.com/sluice/sluice/metrics/internal/values"
 )
 
+// maxHeatMaps bounds the engines whose use of each expert a summary has. For a large model, each takes 50 KB.
+const maxHeatMaps = 16
+
 // Summary sums up this orchestrator's jobs and those of its peers, each given as
 // its [Aggregator.Snapshot]. It leaves out its own snapshot, repeated ones, and those
 // of another version or pipeline; Orchestrators says how many it covers.
@@ -37,9 +40,14 @@ func (a *Aggregator) Summary(peers ...[]byte) metrics.Summary {
 		stage := &s.Stages[i]
 		stage.IsEncoder, stage.IsUnneeded = stage.Name == a.encoder, !slices.Contains(needed, stage.Name) && stage.Requests == 0
 	}
-	for _, w := range s.Workers {
+	engines := 0
+	for i, w := range s.Workers {
 		if w.Engine != nil {
 			s.VRAMBytes += w.Engine.VRAMBytes
+			engines++
+		}
+		if engines > maxHeatMaps {
+			s.Workers[i].Engine = w.Engine.WithoutHeat()
 		}
 	}
 	s.Advice = a.adviseOnSummary(&s)

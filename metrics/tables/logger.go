@@ -75,12 +75,7 @@ func (l *Logger) Summary(s metrics.Summary) {
 func withoutBulk(s metrics.Summary) metrics.Summary {
 	s.Recent, s.Workers = nil, slices.Clone(s.Workers)
 	for i, w := range s.Workers {
-		if w.Engine != nil && w.Engine.ExpertCache != nil {
-			engine := *w.Engine
-			engine.ExpertCache = new(*engine.ExpertCache)
-			engine.ExpertCache.Heat = nil
-			s.Workers[i].Engine = &engine
-		}
+		s.Workers[i].Engine = w.Engine.WithoutHeat()
 	}
 	return s
 }
