@@ -91,7 +91,7 @@ func putFloat(b []byte, v float32) { binary.LittleEndian.PutUint32(b, math.Float
 // float64. Rounding the sum twice can only go wrong when it lands on a tie, so there the error of the
 // first rounding decides.
 func fma(a, b, c float32) float32 {
-	product, addend := float64(a)*float64(b), float64(c)
+	product, addend := float64(float64(a)*float64(b)), float64(c)
 	sum := product + addend
 	if sumBits := math.Float64bits(sum); sumBits&(1<<28-1) == 0 {
 		part := sum - product

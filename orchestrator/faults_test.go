@@ -418,9 +418,9 @@ func theInstructionSetChanges(r *rig) {
 		return r.worker(stages.Config{}, specs...)
 	}
 	model, _ := pausedAt(2)
-	first := on("avx2", model)
+	first := on("cpu", model)
 	done := r.startUntil(o, toyJob("x", 4), 2)
-	on("neon", &toy{})
+	on("cuda", &toy{})
 	first.Close()
 	if lossy := r.answered(toyJob("x", 4), receive(r, done)).Lossy; !slices.Equal(lossy, []string{"mixed_instruction_sets"}) {
 		r.t.Errorf("lossy is %v", lossy)

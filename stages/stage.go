@@ -58,7 +58,7 @@ type Spec struct {
 	Fingerprint string
 	// ImageFingerprint identifies the image encoder's weights. It is part of Fingerprint for jobs with images, and for no others.
 	ImageFingerprint string
-	// Numerics names the device and instruction set. A job whose workers differ in it is marked lossy.
+	// Numerics names the arithmetic, such as "cpu" or "cuda". A job whose workers differ in it is marked lossy.
 	Numerics string
 	// Part is the id of the first part of a split model, if the stage runs on it. A custom stage leaves it empty.
 	Part string

@@ -5,6 +5,8 @@ import (
 	"encoding/binary"
 	"fmt"
 	"math"
+
+	"github.com/sluice/sluice/internal/portable"
 )
 
 // rope is the settings of the rotary embedding, which config.json has in one of three places.
@@ -48,7 +50,7 @@ func (c *config) ropeDivisors() (divisors []byte) {
 		r = c.RopeParameters
 	}
 	for i := 0; r.kind() == llama3Scaling && i < c.HeadSize; i += 2 {
-		turns := r.OriginalContext * math.Pow(float64(c.Theta), -float64(i)/float64(c.HeadSize)) / (2 * math.Pi)
+		turns := r.OriginalContext * portable.Pow(float64(c.Theta), -float64(i)/float64(c.HeadSize)) / (2 * math.Pi)
 		kept := min(max((turns-r.LowFactor)/(r.HighFactor-r.LowFactor), 0), 1)
 		divisors = binary.LittleEndian.AppendUint32(divisors, math.Float32bits(float32(1/((1-kept)/r.Factor+kept))))
 	}

@@ -10,6 +10,12 @@ import (
 	"github.com/sluice/sluice/kernels"
 )
 
+// The numerics of each kind of device. Devices with the same numerics compute the same bits, and so may share KV.
+const (
+	CPUNumerics  = "cpu"  // every instruction set, on amd64 and arm64
+	CUDANumerics = "cuda" // every back end of a GPU
+)
+
 // Buffer is rows of float32 activations on the device.
 type Buffer interface {
 	Cols() int

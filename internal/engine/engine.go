@@ -159,7 +159,7 @@ type Info struct {
 	Range                             model.Range // the layers that this engine computes
 	Layers                            int         // the model's
 	Context, Vocab, Threads, MaxBatch int
-	ISA                               string
+	Numerics                          string         // device.CPUNumerics or device.CUDANumerics
 	Lossy                             []string       // settings that can change a job's tokens
 	Budget                            planner.Budget // the one to read; it changes as a resize begins, and Hardware's as it ends
 	MaxBackground                     int            // queued sequences that may run together
@@ -229,7 +229,7 @@ func newEngine(ctx context.Context, file *gguf.File, config Config) (*Engine, er
 		wakeUp: make(chan struct{}, 1), stopped: make(chan struct{}),
 		decode: batch{kind: decodePass}, express: batch{kind: expressPass}, primaries: map[kv.Key]*call{},
 	}
-	e.info = Info{Range: m.Range, Layers: m.Layers, Vocab: m.Vocab, Threads: settings.Threads, ISA: h.ISA, Budget: h.Budget}
+	e.info = Info{Range: m.Range, Layers: m.Layers, Vocab: m.Vocab, Threads: settings.Threads, Numerics: h.Numerics, Budget: h.Budget}
 	e.sizes = planner.Sizes{
 		MemoryBytes: h.Budget.TotalBytes, Source: h.Budget.Source, CacheBytes: config.Experts.CacheBytes, CacheShare: config.Experts.CacheShare,
 	}

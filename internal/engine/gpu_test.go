@@ -78,8 +78,8 @@ func TestBackEndsChangeNoBit(t *testing.T) {
 				if !slices.EqualFunc(generateTogether(t, e, prompts, 6), want, slices.Equal) {
 					t.Error("the logits differ from the CPU's")
 				}
-				if info := e.Info(); info.ISA != "cuda" || len(info.Lossy) > 0 {
-					t.Errorf("the arithmetic is %q, and lossy %q", info.ISA, info.Lossy)
+				if info := e.Info(); info.Numerics != "cuda" || len(info.Lossy) > 0 {
+					t.Errorf("the arithmetic is %q, and lossy %q", info.Numerics, info.Lossy)
 				}
 			})
 		}

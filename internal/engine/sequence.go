@@ -53,16 +53,16 @@ func (e *Engine) NewSequenceFor(owner rank.Owner) *Sequence {
 }
 
 // rootFor returns the key under which an owner's sequences share pages, or zero if they share none. The key covers the release
-// and the instruction set, since others may compute other bits. Without a prefix cache, the sequences of one request still share
+// and the numerics, since others may compute other bits. Without a prefix cache, the sequences of one request still share
 // pages while they run, unless a lossy setting is on or a trace must see every token's routing.
 func (e *Engine) rootFor(owner rank.Owner) kv.Key {
 	switch {
 	case e.isWaitingForRing():
 		return kv.Key{}
 	case e.pager.Idle.Most > 0:
-		return kv.Root(release.Name(), e.info.ISA, owner.Tenant)
+		return kv.Root(release.Name(), e.info.Numerics, owner.Tenant)
 	case owner.Request != "" && len(e.info.Lossy) == 0 && e.config.Experts.Trace == "":
-		return kv.Root(release.Name(), e.info.ISA, owner.Tenant, owner.Request)
+		return kv.Root(release.Name(), e.info.Numerics, owner.Tenant, owner.Request)
 	}
 	return kv.Key{}
 }

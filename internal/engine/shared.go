@@ -4,6 +4,7 @@ import (
 	"cmp"
 
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
+	"github.com/sluice/sluice/internal/device"
 	"github.com/sluice/sluice/internal/engine/planner"
 	"github.com/sluice/sluice/kernels"
 )
@@ -33,8 +34,7 @@ func Preview(file *gguf.File, config Config) (info Info, fingerprint string, err
 	if err != nil {
 		return info, "", err
 	}
-	isa, err := kernels.ChooseISA(config.ISA)
-	if err != nil {
+	if _, err := kernels.ChooseISA(config.ISA); err != nil {
 		return info, "", err
 	}
 	settings.MeasuresHeadroom = true
@@ -44,7 +44,7 @@ func Preview(file *gguf.File, config Config) (info Info, fingerprint string, err
 	}
 	info = Info{
 		Range: m.Range, Layers: m.Layers, Context: budget.Context, Vocab: m.Vocab, Threads: settings.Threads,
-		MaxBatch: budget.DecodeRows, MaxBackground: budget.DecodeRows, ISA: string(isa), Budget: budget,
+		MaxBatch: budget.DecodeRows, MaxBackground: budget.DecodeRows, Numerics: device.CPUNumerics, Budget: budget,
 	}
 	if m.Experts > 0 {
 		info.Lossy = config.Experts.Lossy()

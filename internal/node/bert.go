@@ -8,6 +8,7 @@ import (
 
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/checkpoint"
+	"github.com/sluice/sluice/internal/device"
 	"github.com/sluice/sluice/internal/engine/encoder"
 	"github.com/sluice/sluice/internal/engine/planner"
 	"github.com/sluice/sluice/internal/node/residency"
@@ -76,7 +77,7 @@ func (m *bertModel) prepare(share residency.Share) error {
 	m.share, m.offers = share, []client.Model{{Name: m.name, Abilities: []client.Ability{ability}}}
 	m.specs = []stages.Spec{{
 		Name: encode.Name, Stage: encode.NewBERT(m.text, m.tok, m.pool, ability), Concurrency: bertJobs, Queue: -1, Ranked: true,
-		Model: m.name, Context: m.text.MaxTokens, Fingerprint: fingerprint, Numerics: string(m.pool.ISA),
+		Model: m.name, Context: m.text.MaxTokens, Fingerprint: fingerprint, Numerics: device.CPUNumerics,
 	}}
 	return err
 }

@@ -43,7 +43,7 @@ func stagesOfPart(info engine.Info, names []string) []string {
 func (n *Node) startPart(config *stages.Config) (err error) {
 	m, info := n.Model, n.Model.Engine.Info()
 	self := protocol.PartStatus{
-		Weights: protocol.Weights{Model: m.name, Fingerprint: m.fingerprint, Numerics: info.ISA},
+		Weights: protocol.Weights{Model: m.name, Fingerprint: m.fingerprint, Numerics: info.Numerics},
 		First:   info.Range.First, End: info.Range.End, Layers: info.Layers,
 	}
 	self.Replica, self.Host, err = protocol.NameWorker(config.Replica)

@@ -209,15 +209,3 @@ func TestSplitRefusesEdits(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
-
-func TestSplitOverTwoInstructionSetsIsLossy(t *testing.T) {
-	t.Parallel()
-	s := startSplit(t, testmodel.GGUF(t, "moe", "q8_0"), "auto", engine.Config{}, engine.Config{ISA: "plain"})
-	var want []string
-	if s.parts[0].Model.Engine.Info().ISA != "plain" { // which is all that some machines have
-		want = []string{"mixed_instruction_sets"}
-	}
-	if got := run(t, s.Node, splitJobs(t)[0]); !slices.Equal(got.Lossy, want) {
-		t.Errorf("the result is marked %q, want %q", got.Lossy, want)
-	}
-}

@@ -180,7 +180,7 @@ func jpegBytesPerPixel(file []byte) float64 {
 	}
 	perPixel := samples
 	if isProgressive {
-		perPixel += coefficientBytes * samples
+		perPixel += float64(coefficientBytes * samples)
 	}
 	if mayBeCopied {
 		perPixel += copyBytes

@@ -3,6 +3,8 @@ package picture
 import (
 	"math"
 	"slices"
+
+	"github.com/sluice/sluice/internal/portable"
 )
 
 // Resizing gives the bytes that PyTorch's antialiased resize does: across and then down, with 16-bit weights, and rounded to bytes after
@@ -17,9 +19,9 @@ type filter struct {
 func bicubic() filter {
 	return filter{2, func(x float64) float64 {
 		if x < 1 {
-			return (1.5*x-2.5)*x*x + 1
+			return float64((float64(1.5*x)-2.5)*x*x) + 1
 		}
-		return ((-0.5*x+2.5)*x-4)*x + 2
+		return float64((float64((float64(-0.5*x)+2.5)*x)-4)*x) + 2
 	}}
 }
 
@@ -29,7 +31,7 @@ func lanczos() filter {
 			return 1
 		}
 		x *= math.Pi
-		return math.Sin(x) / x * math.Sin(x/3) / (x / 3)
+		return portable.Sin(x) / x * portable.Sin(x/3) / (x / 3)
 	}}
 }
 
@@ -45,8 +47,8 @@ func (f filter) tapsFor(from, to int) (all []taps, bits int) {
 	stretch, largest := max(1, scale), 0.0
 	all, exact := make([]taps, to), make([][]float64, to)
 	for i := range all {
-		center, sum := scale*(float64(i)+0.5), 0.0
-		first, end := max(0, int(center-f.support*stretch+0.5)), min(from, int(center+f.support*stretch+0.5))
+		center, reach, sum := float64(scale*(float64(i)+0.5)), float64(f.support*stretch), 0.0
+		first, end := max(0, int(center-reach+0.5)), min(from, int(center+reach+0.5))
 		all[i], exact[i] = taps{first, make([]int32, end-first)}, make([]float64, end-first)
 		for j := range exact[i] {
 			if distance := math.Abs(float64(first+j)-center+0.5) / stretch; distance < f.support {

@@ -17,7 +17,7 @@ const testLayers = 6
 func part(name string, first, last int, changes ...func(*protocol.PartStatus)) *protocol.PartStatus {
 	p := &protocol.PartStatus{
 		Member:  protocol.Member{Version: protocol.Version, Replica: name, Host: "here"},
-		Weights: protocol.Weights{Model: "tiny", Fingerprint: "f1", Numerics: "avx2"},
+		Weights: protocol.Weights{Model: "tiny", Fingerprint: "f1", Numerics: "cpu"},
 		Release: "v1", First: first, End: last + 1, Layers: testLayers,
 	}
 	for _, change := range changes {
@@ -27,7 +27,7 @@ func part(name string, first, last int, changes ...func(*protocol.PartStatus)) *
 }
 
 func far(p *protocol.PartStatus)        { p.Host = "far" }
-func otherISA(p *protocol.PartStatus)   { p.Numerics = "neon" }
+func otherISA(p *protocol.PartStatus)   { p.Numerics = "cuda" }
 func otherModel(p *protocol.PartStatus) { p.Model, p.Fingerprint = "large", "f2" }
 func taken(p *protocol.PartStatus)      { p.Membership = protocol.Membership{Ring: "another", Joined: true} }
 

@@ -8,6 +8,7 @@ import (
 
 	"github.com/sluice/sluice/internal/checkpoint"
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
+	"github.com/sluice/sluice/internal/device"
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/text/tokenizer"
 	"github.com/sluice/sluice/internal/vision"
@@ -71,7 +72,7 @@ func New(
 func Describe(names []string, info engine.Info, sight *vision.Model, model, fingerprint string) (specs []stages.Spec) {
 	for _, name := range names {
 		spec := stages.Spec{
-			Name: name, Model: model, Context: info.Context, Fingerprint: fingerprint, Concurrency: info.MaxBatch, Numerics: info.ISA,
+			Name: name, Model: model, Context: info.Context, Fingerprint: fingerprint, Concurrency: info.MaxBatch, Numerics: info.Numerics,
 		}
 		if sight != nil && (name == encode.Name || name == prefill.Name) {
 			spec.ImageFingerprint = sight.Fingerprint
@@ -80,7 +81,7 @@ func Describe(names []string, info engine.Info, sight *vision.Model, model, fing
 		case encode.Name:
 			spec.Queue, spec.Ranked = manyJobs, true
 			if sight != nil { // its rows are the same for any KV type and context
-				spec.Concurrency, spec.Context, spec.Numerics = manyJobs, 0, string(sight.Pool.ISA)
+				spec.Concurrency, spec.Context, spec.Numerics = manyJobs, 0, device.CPUNumerics
 				spec.Fingerprint, _, _ = strings.Cut(fingerprint, "+")
 				spec.Unread = []string{stages.UnreadKwargs, stages.UnreadTools}
 			}

@@ -25,7 +25,7 @@ func NewPictures(model *vision.Model) stages.Stage {
 			return err
 		}
 		defer model.Forget(pictures)
-		encoder := supply.Encoder{Identity: model.Fingerprint + " " + string(model.Pool.ISA), Processor: model.Processor}
+		encoder := supply.Encoder{Identity: model.Fingerprint, Processor: model.Processor}
 		return supply.Serve(ctx, task, encoder, func(tile supply.Tile) ([]float32, error) {
 			if tile.Picture >= len(pictures) || tile.Index >= len(pictures[tile.Picture].Layout.Tiles) {
 				return nil, fmt.Errorf("the next stage asks for tile %d of image %d, which the job lacks", tile.Index+1, tile.Picture+1)

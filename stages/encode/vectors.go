@@ -37,7 +37,7 @@ func normalize(vector []float32) []float32 {
 	const leastLength = 1e-12 // as in PyTorch
 	squares := 0.0
 	for _, value := range vector {
-		squares += float64(value) * float64(value)
+		squares += float64(float64(value) * float64(value))
 	}
 	length := max(math.Sqrt(squares), leastLength)
 	for i, value := range vector {

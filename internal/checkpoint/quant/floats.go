@@ -42,8 +42,17 @@ func extreme(values []float32) float32 {
 	return found
 }
 
+// truncate is int32(v), with amd64's result where Go leaves that to the processor. It comes to this in a block so small that
+// its scale has no finite inverse.
+func truncate(v float32) int32 {
+	if abs(v) < 1<<31 {
+		return int32(v)
+	}
+	return math.MinInt32
+}
+
 // level rounds v to the nearest integer from 0 to top.
-func level(v float32, top int32) int32 { return min(max(int32(v+0.5), 0), top) }
+func level(v float32, top int32) int32 { return min(max(truncate(v+0.5), 0), top) }
 
 func decodeF32(dst []float32, src []byte) {
 	for i := range dst {

@@ -15,7 +15,7 @@ func encodeQ4_0(dst []byte, src []float32) {
 	scale := extreme(src) / -8 // the negative side has one level more
 	putHalf(dst, scale)
 	perUnit := inverse(scale)
-	nibble := func(v float32) byte { return byte(min(15, int32(float32(v*perUnit)+8.5))) }
+	nibble := func(v float32) byte { return byte(min(15, truncate(float32(v*perUnit)+8.5))) }
 	for i := range 16 {
 		dst[2+i] = nibble(src[i]) | nibble(src[i+16])<<4
 	}

@@ -19,7 +19,7 @@ func encodeQ5_0(dst []byte, src []float32) {
 	putHalf(dst, scale)
 	perUnit := inverse(scale)
 	for i, v := range src {
-		q := byte(min(31, int32(float32(v*perUnit)+16.5)))
+		q := byte(min(31, truncate(float32(v*perUnit)+16.5)))
 		dst[2+i/8] |= q >> 4 << (i % 8)
 		dst[6+i%16] |= q & 15 << (i / 16 * 4)
 	}

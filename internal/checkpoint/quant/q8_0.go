@@ -15,6 +15,9 @@ func encodeQ8_0(dst []byte, src []float32) {
 	scale := abs(extreme(src)) / 127
 	putHalf(dst, scale)
 	perUnit := inverse(scale)
+	if perUnit > math.MaxFloat32 { // Go leaves the integer of an infinity to the processor
+		perUnit = 0
+	}
 	for i, v := range src {
 		// Halves round away from zero. The sum is exact in float64, and has no branch to mispredict.
 		q := float64(float32(v * perUnit))

@@ -5,6 +5,7 @@ import (
 	"unsafe"
 
 	"github.com/sluice/sluice/internal/device"
+	"github.com/sluice/sluice/internal/portable"
 )
 
 // stateJob takes the recurrent states of a layer's heads forward, with a task for each segment and each head.
@@ -48,5 +49,5 @@ func (j *stateJob[Layer]) state(p device.Page, head int) []float32 {
 
 // softplus is ln(1 + e^x), in a form that cannot overflow.
 func softplus(x float32) float32 {
-	return max(x, 0) + float32(math.Log1p(math.Exp(-math.Abs(float64(x)))))
+	return max(x, 0) + float32(portable.Log1p(portable.Exp(-math.Abs(float64(x)))))
 }

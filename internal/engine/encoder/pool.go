@@ -16,7 +16,7 @@ const leastTurn, mostTurn = 10 * time.Millisecond, 250 * time.Millisecond
 // Pool is the [Threads] of one encoder, which take turns with the other devices of the process. Only Progress is safe for
 // concurrent use.
 type Pool struct {
-	ISA     kernels.ISA
+	isa     kernels.ISA
 	threads int
 	turns   cpu.Turns
 
@@ -29,7 +29,7 @@ type Pool struct {
 // NewPool starts no thread yet. An empty isa is the best that the CPU has.
 func NewPool(isa string, threads int, turns cpu.Turns) (*Pool, error) {
 	chosen, err := kernels.ChooseISA(isa)
-	return &Pool{ISA: chosen, threads: threads, turns: turns}, err
+	return &Pool{isa: chosen, threads: threads, turns: turns}, err
 }
 
 func poolLimits() device.Limits {
@@ -42,7 +42,7 @@ func (p *Pool) Bytes() int64 { return cpu.ScratchBytes(poolLimits(), p.threads) 
 // Run calls work, which may use the pool as its Threads. It returns how long that waited for turns.
 func (p *Pool) Run(work func() error) (waited time.Duration, err error) {
 	if p.device == nil {
-		if p.device, err = cpu.New(p.ISA, p.threads, poolLimits()); err != nil {
+		if p.device, err = cpu.New(p.isa, p.threads, poolLimits()); err != nil {
 			return 0, err
 		}
 	}

@@ -1,8 +1,7 @@
 package encoder
 
 import (
-	"math"
-
+	"github.com/sluice/sluice/internal/portable"
 	"github.com/sluice/sluice/kernels"
 )
 
@@ -39,7 +38,7 @@ func (v *Vision) rotation(size point) func(head []float32, row int) {
 	quarter := v.headSize / 4
 	angles := make([]angle, max(size.x, size.y)*quarter)
 	for i := range angles {
-		sin, cos := math.Sincos(float64(i/quarter) * math.Pow(v.ropeTheta, -float64(i%quarter)/float64(quarter)))
+		sin, cos := portable.Sincos(float64(i/quarter) * portable.Pow(v.ropeTheta, -float64(i%quarter)/float64(quarter)))
 		angles[i] = angle{float32(cos), float32(sin)}
 	}
 	turn := func(first, second []float32, place int) {

@@ -14,7 +14,7 @@ import (
 	"github.com/sluice/sluice/kernels"
 )
 
-var tinyVisions = []string{"idefics3", "qwen3_5", "gemma4", "gemma4_clamped"}
+var tinyVisions = testmodel.ImageEncoders()
 
 func tinyVision(t *testing.T, name string) *gguf.File {
 	return open(t, testmodel.EncoderFile(t, "mmproj-"+name))

@@ -28,10 +28,10 @@ import (
 type Hardware struct {
 	// Budget is what the expert cache and the scratch keep to. The lock of LeaveToKV guards it. It is for the engine's loop.
 	// All else reads engine.Info's, which is ahead of this one while a resize shrinks the cache.
-	Budget  planner.Budget
-	ISA     string // decides the bits. It is "cuda" for all back ends of a GPU, since they give the same.
-	Device  device.Device
-	Experts *experts.Cache // nil for a dense model
+	Budget   planner.Budget
+	Numerics string
+	Device   device.Device
+	Experts  *experts.Cache // nil for a dense model
 	// IsLoanRecalled keeps the expert cache out of Budget.LoanBytes, from the next LeaveToKV on. That call's lock guards it.
 	IsLoanRecalled bool
 
@@ -121,10 +121,10 @@ func (h *Hardware) load(ctx context.Context, file *gguf.File) (err error) {
 	m, capacity := h.model, h.Budget.Capacity
 	h.first = h.Budget
 	if h.card == nil {
-		h.ISA = string(h.cpuISA)
+		h.Numerics = device.CPUNumerics
 		h.Device, err = h.startCPU(capacity)
 	} else {
-		h.ISA, h.slackBytes = "cuda", planner.SlackBytes(m, h.card.Needs(m.Limits(capacity)))
+		h.Numerics, h.slackBytes = device.CUDANumerics, planner.SlackBytes(m, h.card.Needs(m.Limits(capacity)))
 		h.Device, err = h.card.Start(m.Limits(capacity))
 	}
 	var routed *moe.Backend

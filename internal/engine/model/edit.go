@@ -2,11 +2,11 @@ package model
 
 import (
 	"fmt"
-	"math"
 
 	"github.com/x448/float16"
 
 	"github.com/sluice/sluice/internal/device"
+	"github.com/sluice/sluice/internal/portable"
 	"github.com/sluice/sluice/kernels"
 )
 
@@ -88,13 +88,13 @@ func (s *Shifter) Shift(key []uint16, distance int) {
 	if distance != s.distance {
 		s.distance = distance
 		for pair, frequency := range s.frequencies {
-			sin, cos := math.Sincos(float64(distance) * frequency)
+			sin, cos := portable.Sincos(float64(distance) * frequency)
 			s.turns[pair] = complex(cos, sin)
 		}
 	}
 	for pair, turn := range s.turns {
-		turned := complex(fromHalf(key[2*pair]), fromHalf(key[2*pair+1])) * turn
-		key[2*pair], key[2*pair+1] = toHalf(real(turned)), toHalf(imag(turned))
+		x, y, cos, sin := fromHalf(key[2*pair]), fromHalf(key[2*pair+1]), real(turn), imag(turn)
+		key[2*pair], key[2*pair+1] = toHalf(float64(x*cos)-float64(y*sin)), toHalf(float64(x*sin)+float64(y*cos))
 	}
 }
 

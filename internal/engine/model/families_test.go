@@ -5,6 +5,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/device"
 	"github.com/sluice/sluice/internal/test/testmodel"
 )
@@ -175,5 +176,23 @@ func checkFileFeatures(t *testing.T, family string, changes fileChanges) {
 				t.Errorf("the error is only %.4f", got)
 			}
 		})
+	}
+}
+
+// The tests of every setting and every instruction set go through testmodel.Families, and so cover a new family too.
+func TestEveryFamilyHasATinyModel(t *testing.T) {
+	missing := families()
+	delete(missing, "granitemoe") // it is "moe"
+	for _, name := range testmodel.Families() {
+		file, err := gguf.Open(familyPath(t, name))
+		if err != nil {
+			t.Fatal(err)
+		}
+		architecture, _ := file.Metadata.Text("general.architecture")
+		delete(missing, architecture)
+		file.Close()
+	}
+	for architecture := range missing {
+		t.Errorf("testmodel.Families has no model of %s", architecture)
 	}
 }

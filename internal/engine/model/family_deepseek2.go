@@ -2,7 +2,8 @@ package model
 
 import (
 	"fmt"
-	"math"
+
+	"github.com/sluice/sluice/internal/portable"
 )
 
 // deepSeek2 is DeepSeek V2 to V3.1 and R1, Kimi K2 and GLM-4.7-Flash.
@@ -15,7 +16,7 @@ func deepSeek2(s *settings) (mixerSpec, feedForwardSpec) {
 	l.rope.yarn = readYarn(s, true)
 	if multiplier := readLogMultiplier(s); multiplier != 0 {
 		// YaRN's gain is then on all of a query and of a key, and not only on what turns.
-		gain := 1 + multiplier*math.Log(max(1, l.rope.yarn.factor))
+		gain := 1 + float64(multiplier*portable.Log(max(1, l.rope.yarn.factor)))
 		l.scale, l.rope.hasNoGain = l.scale*float32(gain*gain), true
 	}
 	// Neither V2's files nor the first of GLM-4.7-Flash name their scoring. Only sigmoid scores come with a bias.

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/sluice/sluice/internal/device"
+	"github.com/sluice/sluice/internal/portable"
 	"github.com/sluice/sluice/kernels"
 )
 
@@ -148,7 +149,7 @@ func (r *relative) sharpen(p *Pass) {
 	m := p.model
 	m.factors = m.factors[:0]
 	for _, row := range p.rows {
-		m.factors = append(m.factors, float32(r.sharpening*math.Log(max(1, float64(row.Position+1)/r.sharpenFrom))))
+		m.factors = append(m.factors, float32(r.sharpening*portable.Log(max(1, float64(row.Position+1)/r.sharpenFrom))))
 	}
 	m.device.AddWeighted(r.queries, r.queries, 1, m.factors, 1)
 	m.device.AddWeighted(r.factors, r.factors, 1, m.factors, 1)

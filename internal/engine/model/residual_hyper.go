@@ -1,10 +1,10 @@
 package model
 
 import (
-	"math"
 	"slices"
 
 	"github.com/sluice/sluice/internal/device"
+	"github.com/sluice/sluice/internal/portable"
 )
 
 // maxSinkhornIterations is five times what published models have.
@@ -108,7 +108,7 @@ func (l *hyperLink) appendMixing(weights, row []float32) []float32 {
 		}
 		peak, sum := slices.Max(terms[:n]), 0.0
 		for to := range n {
-			terms[to] = math.Exp(terms[to] - peak)
+			terms[to] = portable.Exp(terms[to] - peak)
 			sum += terms[to]
 		}
 		for to := range n {

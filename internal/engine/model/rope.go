@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"math"
 	"slices"
+
+	"github.com/sluice/sluice/internal/portable"
 )
 
 // rope says how queries and keys are rotated by their position.
@@ -88,7 +90,7 @@ func (b *binder) rotation(spec rope, headDim int) int {
 	if i := slices.IndexFunc(b.rotations, isSame); i >= 0 {
 		return i
 	}
-	r := &rotation{rope: spec, headDim: headDim, gain: 1 + 0.1*math.Log(max(1, spec.yarn.factor))}
+	r := &rotation{rope: spec, headDim: headDim, gain: 1 + float64(0.1*portable.Log(max(1, spec.yarn.factor)))}
 	if spec.hasNoGain {
 		r.gain = 1
 	}
@@ -113,7 +115,7 @@ func (r *rotation) computeFrequencies() error {
 			return fmt.Errorf("tensor %s must hold positive numbers, and has %v", r.slowdown.tensor.Name, divisor)
 		}
 		if divisor < stoppingDivisor {
-			turning[pair] = math.Pow(r.base, -2*float64(pair)/dims) / divisor
+			turning[pair] = portable.Pow(r.base, -2*float64(pair)/dims) / divisor
 		}
 	}
 	y := r.yarn
@@ -121,7 +123,7 @@ func (r *rotation) computeFrequencies() error {
 		return nil
 	}
 	pairThatTurns := func(turns float64) float64 {
-		return dims * math.Log(y.originalContext/(2*math.Pi*turns)) / (2 * math.Log(r.base))
+		return dims * portable.Log(y.originalContext/(2*math.Pi*turns)) / (2 * portable.Log(r.base))
 	}
 	fast, slow := max(0, pairThatTurns(y.fastTurns)), min(dims-1, pairThatTurns(y.slowTurns))
 	if y.roundsOutward {
@@ -145,7 +147,7 @@ func (r *rotation) appendAngles(angles []float32, position int, spans []Span) []
 			angles = append(angles, 1, 0)
 			continue
 		}
-		sin, cos := math.Sincos(float64(at[r.sections.axisOf(pair)]) * frequency)
+		sin, cos := portable.Sincos(float64(at[r.sections.axisOf(pair)]) * frequency)
 		angles = append(angles, float32(cos*r.gain), float32(sin*r.gain))
 	}
 	return angles

@@ -1,10 +1,9 @@
 package model
 
 import (
-	"math"
-
 	"github.com/sluice/sluice/internal/device"
 	"github.com/sluice/sluice/internal/engine/experts"
+	"github.com/sluice/sluice/internal/portable"
 )
 
 // routingRule turns a router's logits into a token's experts and their weights.
@@ -48,7 +47,7 @@ func (r softmaxRule) route(chosen []int32, weights, logits []float32, absent []b
 	for _, expert := range chosen {
 		peak = max(peak, logits[expert])
 	}
-	term := func(logit float32) float32 { return float32(math.Exp(float64(logit - peak))) }
+	term := func(logit float32) float32 { return float32(portable.Exp(float64(logit - peak))) }
 	for i, expert := range chosen {
 		weights[i] = term(logits[expert])
 		sum += weights[i]

@@ -3,6 +3,8 @@ package model
 import (
 	"math"
 	"slices"
+
+	"github.com/sluice/sluice/internal/portable"
 )
 
 // scoring is how a router's logits become scores. The numbers are those of the setting expert_gating_func.
@@ -104,7 +106,7 @@ func (r scoredRule) score(logits []float32) {
 	}
 	peak, sum := slices.Max(logits), float32(0)
 	for expert, logit := range logits {
-		r.scores[expert] = float32(math.Exp(float64(logit - peak)))
+		r.scores[expert] = float32(portable.Exp(float64(logit - peak)))
 		sum += r.scores[expert]
 	}
 	for expert := range r.scores {
@@ -143,8 +145,8 @@ func (r scoredRule) keepBestGroups() {
 	}
 }
 
-func sigmoid(x float64) float64 { return 1 / (1 + math.Exp(-x)) }
+func sigmoid(x float64) float64 { return 1 / (1 + portable.Exp(-x)) }
 
 func sqrtSoftplus(x float64) float64 {
-	return math.Sqrt(max(x, 0) + math.Log1p(math.Exp(-math.Abs(x))))
+	return math.Sqrt(max(x, 0) + portable.Log1p(portable.Exp(-math.Abs(x))))
 }

@@ -67,3 +67,6 @@ func Pixels(width, height int) []float32 {
 	}
 	return pixels
 }
+
+// ImageEncoders lists the tiny image encoders, by their names in ExpectedOfEncoder.
+func ImageEncoders() []string { return []string{"idefics3", "qwen3_5", "gemma4", "gemma4_clamped"} }

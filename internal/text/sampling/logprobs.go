@@ -1,6 +1,10 @@
 package sampling
 
-import "math"
+import (
+	"math"
+
+	"github.com/sluice/sluice/internal/portable"
+)
 
 // Scorer turns logits into log-probabilities. A sampled token and a given one get the same bits from it. The zero value is
 // ready, and is not safe for concurrent use.
@@ -15,7 +19,7 @@ func (s *Scorer) Score(logits []float32, token int32, alternatives int) (Choice,
 		return Choice{}, err
 	}
 	peak := float64(top[0].Score)
-	logTotal := math.Log(softmax{peak: peak, scale: 1}.total(logits))
+	logTotal := portable.Log(softmax{peak: peak, scale: 1}.total(logits))
 	logprob := func(logit float32) float32 { return float32(max(float64(logit)-peak-logTotal, -math.MaxFloat32)) }
 	for i := range top {
 		top[i].Score = logprob(top[i].Score)

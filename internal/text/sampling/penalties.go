@@ -67,10 +67,10 @@ func (p *penalties) apply(logits []float32) {
 		if inWindow && logit > 0 {
 			logit /= p.repetition
 		} else if inWindow {
-			logit *= p.repetition
+			logit = float64(logit * p.repetition)
 		}
 		if seen.answered > 0 {
-			logit -= p.presence + p.frequency*float64(seen.answered)
+			logit -= p.presence + float64(p.frequency*float64(seen.answered))
 		}
 		// An extreme penalty must not look like a broken model.
 		logits[seen.token] = float32(min(max(logit, -math.MaxFloat32), math.MaxFloat32))

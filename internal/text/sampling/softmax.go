@@ -13,7 +13,7 @@ type softmax struct {
 const negligible = -32
 
 func (c softmax) weight(logit float32) float64 {
-	x := (float64(logit) - c.peak) * c.scale
+	x := float64((float64(logit) - c.peak) * c.scale)
 	if x < negligible {
 		return 0
 	}
@@ -23,14 +23,16 @@ func (c softmax) weight(logit float32) float64 {
 	return 0
 }
 
-// exp is e^x for x from negligible to 0, within 2e-7 of the truth, and faster than math.Exp.
+// exp is e^x for x from negligible to 0, within 2e-7 of the truth, and faster than portable.Exp.
+// Its products are converted for the reason that package portable gives.
 func exp(x float64) float64 {
 	const rounder = 3 << 51 // adding it leaves the nearest integer in the low bits
-	shifted := x*math.Log2E + rounder
-	r := x - (shifted-rounder)*math.Ln2
+	shifted := float64(x*math.Log2E) + rounder
+	r := x - float64((shifted-rounder)*math.Ln2)
 	r2 := r * r
-	series := 1 + r + r2*(1./2+r*(1./6)+r2*(1./24+r*(1./120)+r2*(1./720)))
-	return series * math.Float64frombits((math.Float64bits(shifted)+1023)<<52)
+	tail := 1./24 + float64(r*(1./120)) + float64(r2*(1./720))
+	series := 1 + r + float64(r2*(1./2+float64(r*(1./6))+float64(r2*tail)))
+	return float64(series * math.Float64frombits((math.Float64bits(shifted)+1023)<<52))
 }
 
 func (c softmax) total(logits []float32) (sum float64) {

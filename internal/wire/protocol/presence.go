@@ -65,7 +65,7 @@ type Weights struct {
 	Model string `json:"model,omitempty"`
 	// Fingerprint identifies the weights. A stage with none pairs with any.
 	Fingerprint string `json:"fingerprint,omitempty"`
-	// Numerics names the device and instruction set. Two that differ may compute different bits.
+	// Numerics names the arithmetic, such as "cpu" or "cuda". Two that differ may compute different bits.
 	Numerics string `json:"arithmetic,omitempty"`
 }
 

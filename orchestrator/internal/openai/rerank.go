@@ -3,10 +3,10 @@ package openai
 import (
 	"cmp"
 	"fmt"
-	"math"
 	"slices"
 
 	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/internal/portable"
 	"github.com/sluice/sluice/orchestrator/internal/dialect"
 	"github.com/sluice/sluice/orchestrator/internal/intake"
 )
@@ -86,7 +86,7 @@ func (r rerankReply) body(id string, answer *intake.Answer) object {
 	slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(scores[b], scores[a]) })
 	order = order[:min(len(order), cmp.Or(r.topN, len(order)))]
 	results := dialect.ArrayOf(slices.Values(order), func(i int) any {
-		entry := object{"index": i, "relevance_score": 1 / (1 + math.Exp(-float64(scores[i]))), "logit": scores[i]}
+		entry := object{"index": i, "relevance_score": 1 / (1 + portable.Exp(-float64(scores[i]))), "logit": scores[i]}
 		if i < len(r.documents) {
 			entry["document"] = object{"text": r.documents[i]}
 		}

@@ -22,7 +22,7 @@ const pieceValues = 8 << 10
 
 // Encoder is what the rows depend on beside the picture. It is the Meta of encode's only chunk.
 type Encoder struct {
-	// Identity names the weights and the instruction set.
+	// Identity names the weights.
 	Identity  string            `json:"identity"`
 	Processor picture.Processor `json:"processor"`
 }
