@@ -65,7 +65,7 @@ class Pipeline:
     def start(self, *command: object) -> Path:
         log = self.folder / f"{len(self.logs)}.log"
         with log.open("wb") as file:
-            process = subprocess.Popen([*map(str, command), "--log-format", "json"], stderr=file, start_new_session=True)
+            process = subprocess.Popen([*map(str, command), "--log-format", "json"], stderr=file, process_group=0)
         self.logs[process] = log
         self.stack.callback(stop, process)
         return log

@@ -235,7 +235,6 @@ func newEngine(ctx context.Context, file *gguf.File, config Config) (*Engine, er
 	}
 	e.pager = paging.New(&e.mu, m, settings.KV, h, log)
 	e.queue = rank.NewQueue(e.pager, log)
-	e.speculation.planner.Replays = m.IsRecurrent
 	e.setParts(nil)
 	e.setUpBackground()
 	e.prefill.pass, err = m.NewPass(h.Budget.PrefillRows)

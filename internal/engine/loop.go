@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sluice/sluice/internal/engine/draft"
 	"github.com/sluice/sluice/internal/engine/model"
 	"github.com/sluice/sluice/internal/engine/rank"
 )
@@ -117,9 +118,10 @@ type batch struct {
 	id       uint64  // of its ring.Pass, while that is in flight
 	calls    []*call // by segment; nil where one was dropped, and empty between passes
 	segments []model.Segment
-	samplers int           // how many calls may take their logits at once
-	elapsed  time.Duration // in its layers and its logits so far
-	sentAt   time.Time     // to the next part
+	planner  *draft.Planner // of a decode step
+	samplers int            // how many calls may take their logits at once
+	elapsed  time.Duration  // in its layers, its hops and its logits so far
+	sentAt   time.Time      // to the next part
 	// waitsAway is what the other parts have reported of its layers, until heardAt.
 	waitsAway model.Waits
 	heardAt   time.Time
@@ -217,7 +219,7 @@ func (e *Engine) step(b *batch) (elapsed time.Duration) {
 
 func (e *Engine) commit(b *batch, err error) {
 	if err == nil {
-		e.recordStep(b)
+		b.recordStep()
 	}
 	for i, c := range b.calls {
 		b.calls[i] = nil

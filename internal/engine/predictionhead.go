@@ -107,7 +107,7 @@ func (e *Engine) addHeadGuesses(calls []*call, offers []draft.Offer) {
 			h.batch.calls, h.guesses, deepest = append(h.batch.calls, c), append(h.guesses, &slot.guesses), max(deepest, most)
 		}
 	}
-	depth := min(deepest, h.planner.Depth(&e.speculation.planner, h.guesses, len(calls)))
+	depth := min(deepest, h.planner.Depth(e.decode.planner, h.guesses, len(calls)))
 	if depth == 0 {
 		return
 	}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/sluice/sluice/internal/engine/draft"
 	"github.com/sluice/sluice/internal/engine/model"
+	"github.com/sluice/sluice/internal/engine/ring"
 )
 
 // A decode step offers each sequence's next token and some drafts after it, and gives logits for all of them. A draft is accepted
@@ -32,10 +33,11 @@ func (s *Sequence) Decode(ctx context.Context, token int32, decoder Decoder) (Us
 
 // speculation is the loop's state for drafts.
 type speculation struct {
-	planner draft.Planner
-	head    predictionHead
-	offers  []draft.Offer // scratch, by call of the step
-	guesses []draft.Guess // scratch
+	planners [ring.MaxParts]draft.Planner // by group; a model that is not split has one
+	away     []*draft.Planner             // scratch
+	head     predictionHead
+	offers   []draft.Offer // scratch, by call of the step
+	guesses  []draft.Guess // scratch
 }
 
 // drafts are those that a call has in a step.
@@ -82,8 +84,9 @@ func (e *Engine) planDrafts(calls []*call, room int) []draft.Offer {
 		c.table.TrimSpareState()
 		s.offers = append(s.offers, draft.Offer{Guesses: e.guess(c)})
 	}
+	e.choosePlanner()
 	e.addHeadGuesses(calls, s.offers)
-	s.planner.Plan(s.offers, room)
+	e.decode.planner.Plan(s.offers, room, s.away...)
 	for i, c := range calls {
 		if s.offers[i].Depth > 0 && !c.table.PrepareDrafts() {
 			s.offers[i].Depth = 0
@@ -91,6 +94,23 @@ func (e *Engine) planDrafts(calls []*call, room int) []draft.Offer {
 	}
 	e.pager.IsShort = false
 	return s.offers
+}
+
+// choosePlanner gives the next step the first planner that has no step in the ring. So a group that has just come back keeps its own.
+func (e *Engine) choosePlanner() {
+	s := &e.speculation
+	s.away = s.away[:0]
+	for _, b := range e.split.inFlight {
+		if b.kind == decodePass {
+			s.away = append(s.away, b.planner)
+		}
+	}
+	group := 0
+	for slices.Contains(s.away, &s.planners[group]) {
+		group++
+	}
+	e.decode.planner = &s.planners[group]
+	e.decode.planner.Replays = e.model.IsRecurrent
 }
 
 // guess returns the most promising run of guesses for a call.
@@ -132,8 +152,8 @@ func (b *batch) addDrafts(guesses []draft.Guess) {
 }
 
 // recordStep tells the planner what a finished batch has cost.
-func (e *Engine) recordStep(b *batch) {
+func (b *batch) recordStep() {
 	if b.kind == decodePass {
-		e.speculation.planner.Record(len(b.segments), b.rows(), b.elapsed)
+		b.planner.Record(len(b.segments), b.rows(), b.elapsed)
 	}
 }

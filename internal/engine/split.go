@@ -233,7 +233,7 @@ func (e *Engine) finishPass(m *ring.Message) (err error) {
 	e.layers.Add(1)
 	b.charge(start, model.Waits{})
 	p.inFlight = slices.Delete(p.inFlight, i, i+1)
-	b.elapsed += time.Since(b.sentAt)
+	b.elapsed += m.Pass.Elapsed() + time.Since(start)
 	e.commit(b, err)
 	return nil
 }

@@ -154,3 +154,58 @@ func TestOneSequenceDoesNotGainAtTheCostOfABatch(t *testing.T) {
 		t.Errorf("the depth is %d alone, %d with room for 3, and %d in a full batch", alone, cramped, inBatch)
 	}
 }
+
+// simulateRing is simulate for groups of four whose steps all take as long as the slowest. The first drafting sequences have guesses.
+// It returns the geometric mean of all speeds.
+func simulateRing(groups, drafting int, exponent float64, chance float32) float64 {
+	const size, rounds = 4, 400
+	random, planners := rand.New(rand.NewPCG(3, 1)), []*Planner{}
+	offers, tokens, total := make([]Offer, groups*size), make([]float64, groups*size), 0.0
+	for i := range drafting {
+		offers[i].Guesses = slices.Repeat([]Guess{{Chance: chance}}, MaxDepth)
+	}
+	for range rounds {
+		slowest := 0.0
+		for group := range groups {
+			if group == len(planners) {
+				planners = append(planners, &Planner{})
+			}
+			planners[group].Plan(offers[group*size:][:size], 200, slices.Concat(planners[:group], planners[group+1:])...)
+			rows := 0
+			for i := group * size; i < (group+1)*size; i++ {
+				accepted := 0
+				for accepted < offers[i].Depth && random.Float32() < chance {
+					accepted++
+				}
+				rows, tokens[i] = rows+1+offers[i].Depth, tokens[i]+1+float64(accepted)
+			}
+			cost := math.Pow(float64(rows)/size, exponent)
+			slowest = max(slowest, cost)
+			planners[group].Record(size, rows, time.Duration(cost*(0.9+0.2*random.Float64())*1e6))
+		}
+		total += slowest
+	}
+	mean := 1.0
+	for _, count := range tokens {
+		mean *= math.Pow(count/total, 1/float64(len(tokens)))
+	}
+	return mean
+}
+
+func TestGroupsOfARingDraftTogetherOrSpareEachOther(t *testing.T) {
+	for _, groups := range []int{2, 4} {
+		for _, exponent := range []float64{0.1, 0.4, 0.6, 0.9} {
+			for _, chance := range []float32{0.5, 0.8, 0.97} {
+				for _, drafting := range []int{1, 4} {
+					if got := simulateRing(groups, drafting, exponent, chance); got < 0.97 {
+						t.Errorf("%d groups, exponent %v, chance %v: %d sequences with drafts leave all %.2f times as fast",
+							groups, exponent, chance, drafting, got)
+					}
+				}
+				if got, alone := simulateRing(groups, 4*groups, exponent, chance), simulateRing(1, 4, exponent, chance); got < 0.93*alone {
+					t.Errorf("%d groups, exponent %v, chance %v: %.2f times as fast, and one group %.2f", groups, exponent, chance, got, alone)
+				}
+			}
+		}
+	}
+}

@@ -3,6 +3,7 @@ package draft
 import (
 	"math"
 	"math/bits"
+	"sort"
 	"time"
 )
 
@@ -39,7 +40,8 @@ type Planner struct {
 		sequences, rows int
 		took            time.Duration
 	}
-	hadDrafts bool // in the last plan
+	options []option // of the last plan
+	chosen  int      // among those
 }
 
 // Batches of 1, 2 to 3, 4 to 7 sequences and so on each have their own exponent.
@@ -77,8 +79,8 @@ func (f *fit) isProbe() bool { return f.steps%probePeriod == 1 }
 
 func (f *fit) forget(memory float64) { f.sum, f.weight = f.sum*memory, f.weight*memory }
 
-// Record takes a decode step's time, with its reads and its sampling. Only neighbouring steps are compared, since the time also
-// drifts with the length of the sequences, the expert cache and other work on the machine.
+// Record takes a decode step's time, with its reads and its sampling, but without waits behind other passes. Only neighbouring steps
+// are compared, since the time also drifts with the length of the sequences, the expert cache and other work on the machine.
 func (p *Planner) Record(sequences, rows int, took time.Duration) {
 	f := p.fit(sequences)
 	f.steps++
@@ -94,36 +96,79 @@ func (p *Planner) Record(sequences, rows int, took time.Duration) {
 
 // Plan sets each offer's Depth, with at most room guesses in all. It seeks the highest product of the sequences' speeds, so that
 // one cannot gain a little at a large cost to the others. The first rows cost most, so it looks past those that do not pay.
-func (p *Planner) Plan(offers []Offer, room int) {
+//
+// In a split model, each group of sequences has a planner, and others are those whose steps are in the ring.
+func (p *Planner) Plan(offers []Offer, room int, others ...*Planner) {
+	f := *p.fit(len(offers))
+	for _, other := range others { // groups that judged rows differently would not follow each other
+		theirs := other.fit(len(offers))
+		f.sum, f.weight = f.sum+theirs.sum, f.weight+theirs.weight
+	}
+	exponent := f.exponent()
+	if hadDrafts := p.chosen > 0; f.isProbe() && hadDrafts {
+		room = 0
+	} else if f.isProbe() {
+		exponent, room = max(0, exponent-probeOptimism), min(room, probeDepth*len(offers))
+	}
+	p.listOptions(offers, room)
+	p.chosen = 0
+	best := math.Inf(-1)
+	for i, o := range p.options {
+		if worth := o.worthAmong(others, len(offers), exponent+exponentError); worth > best {
+			p.chosen, best = i, worth
+		}
+	}
+	for _, o := range p.options[1 : p.chosen+1] {
+		offers[o.offer].Depth++
+	}
+}
+
+// option is a step with some of its guesses.
+type option struct {
+	rows  float64
+	gain  float64 // the logarithm of the product of the tokens that its sequences can expect
+	offer int     // that has one more guess than in the option before
+}
+
+// listOptions begins with no guess, and adds the most promising one each time.
+func (p *Planner) listOptions(offers []Offer, room int) {
 	for i := range offers {
 		offers[i].Depth, offers[i].trial = 0, branch{reached: 1}
 	}
-	f, hadDrafts := p.fit(len(offers)), p.hadDrafts
-	exponent, isProbe := f.exponent(), f.isProbe()
-	p.hadDrafts = false
-	if isProbe && hadDrafts {
-		return
-	} else if isProbe {
-		exponent, room = max(0, exponent-probeOptimism), min(room, probeDepth*len(offers))
-	}
-	plainRows := float64(len(offers))
-	slowdown := plainRows * (exponent + exponentError)
-	gain, rows, best := 0.0, plainRows, 0.0 // gains are logarithms
+	o := option{rows: float64(len(offers))}
+	p.options = append(p.options[:0], o)
 	for range room {
-		o, next := mostPromising(offers)
-		if o == nil {
+		i, next := mostPromising(offers)
+		if i < 0 {
 			return
 		}
-		gain += math.Log((1 + next.accepted) / (1 + o.trial.accepted))
-		rows += p.rows(next) - p.rows(o.trial)
-		o.trial = next
-		if net := gain - slowdown*math.Log(rows/plainRows); net > best {
-			best, p.hadDrafts = net, true
-			for i := range offers {
-				offers[i].Depth = offers[i].trial.depth
-			}
-		}
+		trial := &offers[i].trial
+		o = option{o.rows + p.rows(next) - p.rows(*trial), o.gain + math.Log((1+next.accepted)/(1+trial.accepted)), i}
+		p.options, *trial = append(p.options, o), next
 	}
+}
+
+// lockstep is the power by which the groups' rows are averaged. No step can overtake another in a ring, so all groups go about as
+// fast as the one with most rows. Only about, since times vary and the parts are not equally busy.
+const lockstep = 8
+
+// worthAmong returns the logarithm of the product of all sequences' speeds, plus a constant, if a group of so many takes the option.
+// The other groups either keep to their last plans, or follow it. Without that hope, none would be the first to take more rows or
+// fewer.
+func (o option) worthAmong(others []*Planner, sequences int, exponent float64) float64 {
+	worth := func(pick func(*Planner) int) float64 {
+		gain, count, powers := o.gain, float64(sequences), math.Pow(o.rows, lockstep)
+		for _, other := range others {
+			theirs := other.options[pick(other)]
+			gain, count, powers = gain+theirs.gain, count+other.options[0].rows, powers+math.Pow(theirs.rows, lockstep)
+		}
+		return gain - count*exponent*math.Log(powers)/lockstep
+	}
+	keep := func(p *Planner) int { return p.chosen }
+	follow := func(p *Planner) int {
+		return sort.Search(len(p.options)-1, func(i int) bool { return p.options[i+1].rows > o.rows })
+	}
+	return max(worth(keep), worth(follow))
 }
 
 // rows returns what a branch costs on average, with its replays in the next step.
@@ -137,9 +182,9 @@ func (p *Planner) rows(b branch) float64 {
 // leastPromise ends the search at guesses that would speed their sequence up by less than this.
 const leastPromise = 0.01
 
-// mostPromising returns the offer that gains most from one more guess, and its branch with that guess.
-func mostPromising(offers []Offer) (best *Offer, deeper branch) {
-	most := leastPromise
+// mostPromising returns the offer that gains most from one more guess, or -1, and its branch with that guess.
+func mostPromising(offers []Offer) (best int, deeper branch) {
+	best, most := -1, leastPromise
 	for i := range offers {
 		o := &offers[i]
 		if o.trial.depth == len(o.Guesses) {
@@ -147,7 +192,7 @@ func mostPromising(offers []Offer) (best *Offer, deeper branch) {
 		}
 		next := o.trial.deeper(o.Guesses[o.trial.depth])
 		if promise := next.reached / (1 + o.trial.accepted); promise > most {
-			best, deeper, most = o, next, promise
+			best, deeper, most = i, next, promise
 		}
 	}
 	return best, deeper

@@ -74,6 +74,17 @@ type Pass struct {
 	Costs             []cost         `json:",omitempty"` // of the followers so far
 }
 
+// Elapsed returns the pass's time in followers and hops, without its waits behind other passes.
+func (p *Pass) Elapsed() (elapsed time.Duration) {
+	for _, c := range p.Costs {
+		elapsed += c.Compute + c.ExpertWait + c.TableWait
+	}
+	for _, hop := range p.Hops {
+		elapsed += time.Duration(hop.TimeMS() * float64(time.Millisecond))
+	}
+	return elapsed
+}
+
 // segment is a model.Segment with numbers for its states. Its pages and spans are in its sequence's table. A dropped one is all zero.
 type segment struct {
 	Sequence         uint64
