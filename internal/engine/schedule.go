@@ -151,6 +151,7 @@ func (e *Engine) beginPrompts(b *batch, size int) bool {
 	e.ready = e.appendReadyPrompts(e.ready[:0], b.kind, size)
 	if b.kind == chunkPass {
 		e.ready = e.appendBackground(e.ready, size)
+		size = e.split.spread(e.ready, size)
 	}
 	left := size
 	isOfBestClass := func(c *call) bool { return rank.CompareClass(c.ticket, e.ready[0].ticket) == 0 }

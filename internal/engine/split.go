@@ -10,6 +10,7 @@ import (
 	"github.com/sluice/sluice/internal/engine/planner"
 	"github.com/sluice/sluice/internal/engine/ring"
 	"github.com/sluice/sluice/internal/host/release"
+	"github.com/sluice/sluice/internal/round"
 )
 
 // split is the engine's link to the other parts of a split model. Its zero value stands for a model that is not split.
@@ -22,23 +23,43 @@ type split struct {
 	hidden   []float32       // the loop's scratch
 	asked    []ring.PartInfo // the followers' new limits, which the leader has not answered
 	isPaused bool            // no pass may begin, since a resize waits for the ring to be empty
+
+	hasSmallChunks bool // see ring.PartInfo.Overlaps
 }
 
 func (p *split) partCount() int { return max(1, len(p.parts)) }
 
-// mayBegin reports whether another pass may begin. To keep every part busy, as many chunks may be in flight as there are parts,
-// and likewise as many decode steps and express passes together. At most one of those may be an express pass.
-func (p *split) mayBegin(kind passKind) bool {
-	room := p.partCount()
+// roomFor returns how many more passes of a kind may begin. To keep every part busy, as many chunks may be in flight as there are
+// parts, and likewise as many decode steps and express passes together. At most one of those may be an express pass.
+func (p *split) roomFor(kind passKind) (passes int) {
+	if p.isPaused {
+		return 0
+	}
+	passes = p.partCount()
 	for _, b := range p.inFlight {
 		if kind == expressPass && b.kind == expressPass {
-			return false
+			return 0
 		}
 		if (b.kind == chunkPass) == (kind == chunkPass) {
-			room--
+			passes--
 		}
 	}
-	return room > 0 && !p.isPaused
+	return passes
+}
+
+func (p *split) mayBegin(kind passKind) bool { return p.roomFor(kind) > 0 }
+
+// spread returns the size of a chunk that leaves some of the prompts to the chunks that may follow it at once. In one chunk, they
+// would keep only one part busy at a time. It is never less than the longest prompt, which might lose by reading the weights twice.
+func (p *split) spread(prompts []*call, size int) int {
+	if !p.hasSmallChunks {
+		return size
+	}
+	all, longest := 0, 0
+	for _, c := range prompts {
+		all, longest = all+c.table.Pending(), max(longest, c.table.Pending())
+	}
+	return min(size, max(longest, round.Pieces(all, max(1, p.roomFor(chunkPass)))))
 }
 
 func (p *split) drop(c *call) {
@@ -85,6 +106,7 @@ func (e *Engine) setParts(parts []ring.PartInfo) {
 	e.info.MaxBackground = e.info.MaxBatch
 	e.pager.Pool.Limit, e.pager.Idle = least.Pages, least.Idle
 	e.split.parts, e.chunkRows = slices.Clone(parts), least.PrefillRows
+	e.split.hasSmallChunks = least.Overlaps(parts, e.config.PrefillChunk > 0)
 }
 
 // Join puts the engine in a ring of parts, given in the order of their layers. All must join with the same list before the first

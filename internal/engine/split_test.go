@@ -18,6 +18,7 @@ import (
 
 	"github.com/sluice/sluice/internal/engine/kv"
 	"github.com/sluice/sluice/internal/engine/model"
+	"github.com/sluice/sluice/internal/engine/rank"
 	"github.com/sluice/sluice/internal/engine/ring"
 	"github.com/sluice/sluice/internal/test/testmodel"
 	"github.com/sluice/sluice/metrics"
@@ -221,6 +222,44 @@ func TestChunksOverlapAndEachIsSharedWhenItIsBack(t *testing.T) {
 		}
 	}
 	generateAlone(t, e, prompt, 1)
+}
+
+func TestPromptsThatComeTogetherAreSpreadOverTheParts(t *testing.T) {
+	path := testmodel.GGUF(t, "moe", "q8_0")
+	follower := open(t, path, withLayers(t, Config{}, "1-2")).Part()
+	for name, c := range map[string]struct {
+		prompts  []int
+		chunk    int
+		offloads bool
+		want     []int // the rows of each chunk
+	}{
+		"several":         {prompts: []int{10, 10, 10, 10}, want: []int{20, 20}},
+		"one":             {prompts: []int{40}, want: []int{40}},
+		"one is longer":   {prompts: []int{30, 10}, want: []int{30, 10}},
+		"a chosen size":   {prompts: []int{10, 10, 10, 10}, chunk: 64, want: []int{40}},
+		"experts on disk": {prompts: []int{10, 10, 10, 10}, offloads: true, want: []int{40}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, path, withLayers(t, Config{PrefillChunk: c.chunk}, "0"))
+			follower.IsResident = !c.offloads
+			if _, err := r.Join([]ring.PartInfo{r.Part(), follower}, func([]byte) {}); err != nil {
+				t.Fatal(err)
+			}
+			for i, tokens := range c.prompts {
+				r.start(rank.Owner{}, randomTokens(uint64(i), tokens), 1)
+			}
+			for range 3 {
+				r.round()
+			}
+			var got []int
+			for _, b := range r.split.inFlight {
+				got = append(got, b.rows())
+			}
+			if !slices.Equal(got, c.want) {
+				t.Errorf("the passes in the ring have %v rows, want %v", got, c.want)
+			}
+		})
+	}
 }
 
 func TestADecodeHopDoesNotGrowWithTheContext(t *testing.T) {

@@ -61,10 +61,15 @@ func (p PartInfo) Within(parts []PartInfo, keepsChunk bool) PartInfo {
 	if len(parts) > planner.WaitingChunks {
 		p.PrefillRows = max(1, p.PrefillRows*planner.WaitingChunks/len(parts))
 	}
-	if len(parts) > 0 && p.IsResident && !keepsChunk {
+	if p.Overlaps(parts, keepsChunk) {
 		p.PrefillRows = min(p.PrefillRows, overlapChunk)
 	}
 	return p
+}
+
+// Overlaps reports whether chunks are kept small, so that the parts work on several at once. p is Within the parts.
+func (p PartInfo) Overlaps(parts []PartInfo, keepsChunk bool) bool {
+	return len(parts) > 0 && p.IsResident && !keepsChunk
 }
 
 // Link is an engine's place in a ring. It is safe for concurrent use.
