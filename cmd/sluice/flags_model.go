@@ -27,6 +27,7 @@ type modelFlags struct {
 	model, quant, cacheDir string
 	template               string              // a file that replaces the chat template, if set
 	headerOnly             bool                // no weights are needed, so none are downloaded or converted
+	part                   *checkpoint.Part    // if set, only the layers that get loaded are downloaded and converted
 	watch                  func(status string) // told of a download or a conversion; may be nil
 }
 
@@ -88,6 +89,9 @@ func (f *modelFlags) openFile(ctx context.Context, a *app) (*gguf.File, error) {
 	if f.headerOnly {
 		file, _, err := checkpoint.Peek(ctx, f.model, f.options(a))
 		return file, err
+	}
+	if f.part != nil {
+		return checkpoint.OpenPart(ctx, f.model, *f.part, f.options(a))
 	}
 	path, err := checkpoint.Resolve(ctx, f.model, f.options(a))
 	if err != nil {

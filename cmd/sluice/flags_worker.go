@@ -122,6 +122,10 @@ func (f *workerFlags) start(ctx context.Context, a *app, n *node.Node, names []s
 	watch("finding the model")
 	f.model.watch = watch
 	f.model.headerOnly = slices.Equal(names, []string{postprocess.Name})
+	if f.engine.hasLayers() {
+		sees := f.vision.mode == node.VisionOn || f.vision.mode != node.VisionOff && f.engine.engine.Layers.HasFirst()
+		f.model.part = &checkpoint.Part{HasProjector: sees}
+	}
 	files, err := f.open(ctx, a, names)
 	config := f.engine.config(a, &f.model)
 	var first *node.NamedFile

@@ -11,6 +11,7 @@ import (
 
 	"github.com/zeebo/xxh3"
 
+	"github.com/sluice/sluice/internal/checkpoint/checksum"
 	"github.com/sluice/sluice/internal/checkpoint/hub"
 	"github.com/sluice/sluice/internal/host/wholefile"
 )
@@ -80,11 +81,9 @@ func folderRevision(dir string) string {
 // convertOnce fills the checkpoint's place in the cache, unless another process has or is about to.
 // outdated is the file to replace, or nil.
 func (r *resolver) convertOnce(ctx context.Context, l location, outdated os.FileInfo) error {
-	unlock, err := wholefile.Lock(ctx, l.converted+".lock", func() {
-		r.Log.Info("waiting for another process that converts the same model", "model", l.name)
-	})
+	unlock, err := r.lockConversion(ctx, l)
 	if err != nil {
-		return fmt.Errorf("cannot write to --cache-dir: %w", err)
+		return err
 	}
 	defer unlock()
 	present, err := os.Stat(l.converted)
@@ -92,9 +91,26 @@ func (r *resolver) convertOnce(ctx context.Context, l location, outdated os.File
 		return nil
 	}
 	wholefile.RemoveLeftovers(l.converted)
-	err = r.convert(ctx, l.source, l.converted)
-	if err == nil && !hub.IsRepo(l.name) {
+	if err := r.convert(ctx, l.source, l.converted); err != nil {
+		return err
+	}
+	r.noteSource(l)
+	checksum.RemovePartial(l.converted + checksum.PartialSuffix)
+	return nil
+}
+
+func (r *resolver) lockConversion(ctx context.Context, l location) (unlock func(), err error) {
+	unlock, err = wholefile.Lock(ctx, l.converted+".lock", func() {
+		r.Log.Info("waiting for another process that converts the same model", "model", l.name)
+	})
+	if err != nil {
+		return nil, fmt.Errorf("cannot write to --cache-dir: %w", err)
+	}
+	return unlock, nil
+}
+
+func (r *resolver) noteSource(l location) {
+	if !hub.IsRepo(l.name) {
 		_ = wholefile.WriteBytes(l.converted+sourceSuffix, []byte(l.dir)) // without the note, the model is listed by a shorter name
 	}
-	return err
 }

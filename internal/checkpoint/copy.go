@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/sluice/sluice/internal/checkpoint/checksum"
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/checkpoint/quant"
 	"github.com/sluice/sluice/internal/host/progress"
@@ -32,21 +33,33 @@ type tensorCopy struct {
 type chunk struct {
 	*tensorCopy
 	source         *stored
-	firstRow, rows int // among those that source gives
+	firstRow, rows int   // among those that source gives
+	offset         int64 // of the first row, from the tensor's start
+}
+
+// chunks divides the GGUF tensor's rows from first up to end.
+func (c *tensorCopy) chunks(first, end int) (chunks []chunk) {
+	cols := c.to.Shape[0]
+	perSource, step := c.to.Values()/cols/len(c.from), max(1, chunkValues/cols)
+	for row := first; row < end; {
+		rows := min(step, end-row, perSource-row%perSource)
+		chunks = append(chunks, chunk{c, &c.from[row/perSource], row % perSource, rows, int64(row) * int64(c.to.Type.RowBytes(cols))})
+		row += rows
+	}
+	return chunks
+}
+
+func allChunks(copies []tensorCopy) (chunks []chunk) {
+	for i, c := range copies {
+		chunks = append(chunks, copies[i].chunks(0, c.to.Values()/c.to.Shape[0])...)
+	}
+	return chunks
 }
 
 // copyTensors converts chunks on all cores. The workers take turns to write, which keeps the
 // output in order with no queue of finished chunks.
 func copyTensors(ctx context.Context, out io.Writer, copies []tensorCopy, task *progress.Task) error {
-	var chunks []chunk
-	for i, c := range copies {
-		rows, step := c.to.Values()/c.to.Shape[0]/len(c.from), max(1, chunkValues/c.to.Shape[0])
-		for source := range c.from {
-			for row := 0; row < rows; row += step {
-				chunks = append(chunks, chunk{&copies[i], &c.from[source], row, min(step, rows-row)})
-			}
-		}
-	}
+	chunks := allChunks(copies)
 	workers := min(runtime.GOMAXPROCS(0), maxWorkers)
 	turns := make([]chan int64, workers) // carry the bytes written so far
 	for i := range turns {
@@ -109,25 +122,34 @@ func (b *buffers) convert(c chunk) error {
 	return quant.Quantize(c.to.Type, b.encoded, b.values)
 }
 
-// read fills dst with the chunk's stored rows, in one read for each run of neighbours.
+// read fills dst with the chunk's stored rows.
 func (c chunk) read(dst []byte) error {
+	for _, span := range c.sourceSpans() {
+		if _, err := c.source.file.ReadAt(dst[:span.End-span.Start], span.Start); err != nil {
+			return err
+		}
+		dst = dst[span.End-span.Start:]
+	}
+	return nil
+}
+
+// sourceSpans returns where the chunk's rows are stored, in their order: a span for each run of neighbours.
+func (c chunk) sourceSpans() (spans []checksum.Span) {
 	sourceRow := c.sourceRow
 	if sourceRow == nil {
 		sourceRow = func(row int) int { return row }
 	}
-	rowBytes := len(dst) / c.rows
+	rowBytes := int64(c.source.kind.RowBytes(c.to.Shape[0]))
 	for i := 0; i < c.rows; {
 		start, run := sourceRow(c.firstRow+i), 1
 		for i+run < c.rows && sourceRow(c.firstRow+i+run) == start+run {
 			run++
 		}
-		offset := c.source.offset + int64(start)*int64(rowBytes)
-		if _, err := c.source.file.ReadAt(dst[i*rowBytes:][:run*rowBytes], offset); err != nil {
-			return err
-		}
+		offset := c.source.offset + int64(start)*rowBytes
+		spans = append(spans, checksum.Span{Start: offset, End: offset + int64(run)*rowBytes})
 		i += run
 	}
-	return nil
+	return spans
 }
 
 func resize[T any](s []T, n int) []T { return slices.Grow(s[:0], n)[:n] }

@@ -32,7 +32,7 @@ func Peek(ctx context.Context, model string, options Options) (file *gguf.File, 
 		if err != nil {
 			return nil, 0, err
 		}
-		missingBytes = r.Hub.MissingBytes(found.revision, names...)
+		missingBytes = r.Hub.MissingBytes(found.revision, names...) - r.Hub.ReusableBytes(found.revision, names...)
 	}
 	file, err = r.peek(ctx, found)
 	return file, missingBytes, err

@@ -126,26 +126,14 @@ func firstSuiting(names []string, open func(name string) (*gguf.File, error), mo
 // withProjector returns the files to download for a location: its weights, and before them the mmproj file that suits them.
 // In that order, a model that is present has its image encoder too.
 func (r *resolver) withProjector(ctx context.Context, l location) ([]string, error) {
-	if l.gguf == "" {
+	if l.gguf == "" || len(l.projectors()) == 0 {
 		return l.weights, nil
-	}
-	names := projectorsAmong(slices.Collect(maps.Keys(l.revision.Files)), l.weights[0])
-	if len(names) == 0 {
-		return l.weights, nil
-	}
-	open := func(name string) (*gguf.File, error) {
-		if err := r.Hub.DiscardDamaged(ctx, l.revision, name); err != nil {
-			return nil, err
-		}
-		return gguf.OpenWith(func(name string) (io.ReaderAt, int64, error) { return r.Hub.Peek(ctx, l.revision, name) }, name)
 	}
 	var name string
 	model, err := r.peek(ctx, l)
 	if err == nil {
 		model.Close()
-		if wantedProjector(model.Metadata) != "" {
-			name, err = firstSuiting(names, open, model.Metadata)
-		}
+		name, err = r.chooseProjector(ctx, l, model.Metadata)
 	}
 	switch {
 	case errors.Is(err, hub.ErrFetch):
@@ -156,6 +144,24 @@ func (r *resolver) withProjector(ctx context.Context, l location) ([]string, err
 		return append([]string{name}, l.weights...), nil
 	}
 	return l.weights, nil
+}
+
+func (l location) projectors() []string {
+	return projectorsAmong(slices.Collect(maps.Keys(l.revision.Files)), l.weights[0])
+}
+
+// chooseProjector returns the name of the revision's mmproj file that suits a model, or "".
+func (r *resolver) chooseProjector(ctx context.Context, l location, model gguf.Metadata) (string, error) {
+	if wantedProjector(model) == "" {
+		return "", nil
+	}
+	open := func(name string) (*gguf.File, error) {
+		if err := r.Hub.DiscardDamaged(ctx, l.revision, name); err != nil {
+			return nil, err
+		}
+		return gguf.OpenWith(func(name string) (io.ReaderAt, int64, error) { return r.Hub.Peek(ctx, l.revision, name) }, name)
+	}
+	return firstSuiting(l.projectors(), open, model)
 }
 
 // lacksProjector reports whether a conversion's mmproj file is gone or, to [Options.Verify], damaged.

@@ -26,6 +26,13 @@ const inexactTimeout = 30 * time.Second
 // locateRepo finds a repository's model in the caches, or else on the hub. It fetches no weights.
 func (r *resolver) locateRepo(ctx context.Context, repo, tag string) (location, error) {
 	cached, isCached := r.cachedRepo(repo, tag)
+	if r.isPart {
+		var pinned location
+		pinned, r.hasPin = r.pinned(repo, tag)
+		if r.hasPin && (!isCached || pinned.revision.Pinned.After(cached.fetchedAt())) {
+			cached, isCached = pinned, true
+		}
+	}
 	if isCached && (r.Hub.Offline || !r.Update && !cached.isInexact) {
 		return cached, nil
 	}
@@ -44,11 +51,23 @@ func (r *resolver) locateRepo(ctx context.Context, repo, tag string) (location, 
 	if err != nil {
 		return location{}, err
 	}
-	_, isSingle := revision.Files[weightsFile]
-	_, isSharded := revision.Files[indexFile]
-	if tag == "" && (isSingle || isSharded) {
+	if r.CacheDir != "" {
+		revision.PartsDir = r.cacheFolder(repo)
+	}
+	if hasCheckpoint(revision, tag) {
 		return r.locateCheckpoint(ctx, revision)
 	}
+	return r.locateGGUF(revision, tag)
+}
+
+func hasCheckpoint(revision *hub.Revision, tag string) bool {
+	_, isSingle := revision.Files[weightsFile]
+	_, isSharded := revision.Files[indexFile]
+	return tag == "" && (isSingle || isSharded)
+}
+
+func (r *resolver) locateGGUF(revision *hub.Revision, tag string) (location, error) {
+	repo := revision.Repo
 	models := ggufModels(slices.Sorted(maps.Keys(revision.Files)))
 	found, bytesOf := r.choose(models, tag), func(file string) int64 { return revision.Files[file].Bytes }
 	switch {
@@ -70,7 +89,7 @@ func (r *resolver) locateRepo(ctx context.Context, repo, tag string) (location, 
 				repo, shard)
 		}
 	}
-	if !found[0].is(cmp.Or(tag, r.recipe.name)) {
+	if !found[0].is(cmp.Or(tag, r.recipe.name)) && revision.Pinned.IsZero() {
 		r.noteChoice(repo, tag, found[0].name)
 	}
 	return location{gguf: filepath.Join(r.Hub.Dir(revision), shards[0]), revision: revision, weights: shards}, nil
@@ -163,12 +182,18 @@ func (r *resolver) locateCheckpoint(ctx context.Context, revision *hub.Revision)
 	if _, err := r.Hub.Download(ctx, revision, present...); err != nil {
 		return location{}, err
 	}
-	weights, err := shardNames(dir)
+	l := r.checkpointIn(revision)
+	l.weights, err = shardNames(dir)
 	if err != nil {
 		return location{}, fmt.Errorf("%s: %w", revision.Repo, err)
 	}
+	return l, nil
+}
+
+// checkpointIn returns a location without its weights, which the settings name.
+func (r *resolver) checkpointIn(revision *hub.Revision) location {
 	converted := r.cachePath(revision.Repo, revision.Commit)
-	return location{source: source{dir, revision.Repo}, converted: converted, revision: revision, weights: weights}, nil
+	return location{source: source{r.Hub.Dir(revision), revision.Repo}, converted: converted, revision: revision}
 }
 
 // fetch downloads the weights that a location lacks or holds damaged, unless their header shows that they would

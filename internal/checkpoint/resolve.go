@@ -43,6 +43,10 @@ func Resolve(ctx context.Context, model string, options Options) (path string, e
 	if err != nil {
 		return "", err
 	}
+	return r.provide(ctx, found)
+}
+
+func (r *resolver) provide(ctx context.Context, found location) (path string, err error) {
 	switch {
 	case found.gguf == "":
 		err = r.provideConversion(ctx, found)
@@ -100,6 +104,9 @@ type resolver struct {
 	Options
 	recipe recipe // set by locate
 	output string // Convert's file, for which an earlier conversion will not do
+
+	isPart bool // a pinned revision will do
+	hasPin bool // set by locate
 }
 
 func newResolver(options Options) *resolver {

@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/sluice/sluice/internal/checkpoint/checksum"
+	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/checkpoint/hub"
 )
 
@@ -21,8 +23,9 @@ const (
 	Weights      Role = iota // a checkpoint with its settings, or a GGUF file with its shards
 	ImageEncoder             // an mmproj file
 	Unfinished               // what a download or a conversion has written so far
+	Layers                   // partial files, with what parts of a split model have fetched or converted
 	Pack                     // of experts, beside a conversion
-	Note                     // a lock, or where a conversion came from
+	Note                     // a lock, a pin, or where a conversion came from
 )
 
 // Stored is files of a model that are used together.
@@ -35,11 +38,21 @@ type Stored struct {
 	Revision string
 	// Conversion is the path of the conversion that the files belong to, and Quant its quantization. A download has neither.
 	Conversion, Quant string
+	// IsInHub says that the files lie in the hub's cache.
+	IsInHub bool
+
+	open func() (*gguf.File, error) // for Layers of a GGUF file
 }
 
-// GGUF returns the file that the engine would open, if this is one.
-func (s Stored) GGUF() (path string, ok bool) {
-	return s.Paths[0], s.Role == Weights && isGGUFName(s.Paths[0])
+// Open opens the file that the engine would. It returns nil if this is none, or if it is unreadable.
+func (s Stored) Open() (file *gguf.File) {
+	switch {
+	case s.open != nil:
+		file, _ = s.open()
+	case s.Role == Weights && isGGUFName(s.Paths[0]):
+		file, _ = gguf.Open(s.Paths[0])
+	}
+	return file
 }
 
 // Downloads lists the models in the hub's cache that are GGUF files, or checkpoints that can be converted. It uses no network.
@@ -51,7 +64,7 @@ func Downloads(client *hub.Client) (all []Stored) {
 		}
 		// A repository with nothing else may be the first download of a GGUF file.
 		if paths := client.Unfinished(repo); paths != nil && (stored != nil || len(client.Snapshots(repo)) == 0) {
-			stored = append(stored, Stored{Model: repo, Role: Unfinished, Paths: paths})
+			stored = append(stored, Stored{Model: repo, Role: Unfinished, Paths: paths, IsInHub: true})
 		}
 		all = append(all, stored...)
 	}
@@ -67,7 +80,7 @@ func storedIn(repo string, snapshot hub.Snapshot) (stored []Stored) {
 		return nil
 	})
 	add := func(model string, role Role, files []string) {
-		s := Stored{Model: model, Role: role, Revision: snapshot.Commit[:revisionDigits]}
+		s := Stored{Model: model, Role: role, Revision: snapshot.Commit[:revisionDigits], IsInHub: true}
 		for _, name := range files {
 			if slices.Contains(names, name) {
 				s.Paths = append(s.Paths, filepath.Join(snapshot.Dir, name))
@@ -86,11 +99,7 @@ func storedIn(repo string, snapshot hub.Snapshot) (stored []Stored) {
 
 	models := ggufModels(names)
 	for _, m := range models {
-		tag := m.tag
-		if tag == "" || len(fitting(models, tag)) > 1 {
-			tag = m.name
-		}
-		add(repo+":"+tag, roleIf(allExist(snapshot.Dir, m.shards)), m.shards)
+		add(repo+":"+m.nameAmong(models), roleIf(allExist(snapshot.Dir, m.shards)), m.shards)
 	}
 	owner := repo
 	if len(stored) > 0 {
@@ -108,10 +117,19 @@ func storedIn(repo string, snapshot hub.Snapshot) (stored []Stored) {
 	return stored
 }
 
+// nameAmong returns the tag that chooses the model.
+func (m ggufModel) nameAmong(models []ggufModel) string {
+	if m.tag == "" || len(fitting(models, m.tag)) > 1 {
+		return m.name
+	}
+	return m.tag
+}
+
 // conversionName matches what is written for a conversion. Its groups are the conversion's name, the revision, the
 // quantization, and what follows.
 var conversionName = regexp.MustCompile(
-	`^(([0-9a-f]{12})-(\w+)-v\d+)((?:\.mmproj)?\.gguf(?:\.pack|` + regexp.QuoteMeta(sourceSuffix) + `)?(?:\.lock|\.\d+\.partial)?)$`)
+	`^(([0-9a-f]{12})-(\w+)-v\d+)((?:\.mmproj)?\.gguf(?:\.pack|` + regexp.QuoteMeta(sourceSuffix) + `|` +
+		regexp.QuoteMeta(checksum.PartialSuffix) + `)?(?:\.lock|\.\d+\.partial)?)$`)
 
 // Conversions lists the files that Sluice has written in the folder "models" of a cache, and no others.
 func Conversions(cacheDir string) (all []Stored) {
@@ -128,10 +146,14 @@ func Conversions(cacheDir string) (all []Stored) {
 				continue
 			}
 			source, _ := readSmall(dir, match[1]+".gguf"+sourceSuffix)
-			all = append(all, Stored{
+			s := Stored{
 				Model: cmp.Or(string(source), model), Role: roleBySuffix(match[4]), Paths: []string{filepath.Join(dir, entry.Name())},
 				Revision: match[2], Conversion: filepath.Join(dir, match[1]+".gguf"), Quant: match[3],
-			})
+			}
+			if s.Role == Layers {
+				s.open = openStoredPart(s.Conversion, map[string]string{s.Conversion: s.Paths[0]})
+			}
+			all = append(all, s)
 		}
 	}
 	return all
@@ -143,6 +165,8 @@ func roleBySuffix(suffix string) Role {
 		return Weights
 	case suffix == ".mmproj.gguf":
 		return ImageEncoder
+	case suffix == ".gguf"+checksum.PartialSuffix:
+		return Layers
 	case suffix == ".gguf.pack":
 		return Pack
 	case strings.HasSuffix(suffix, ".partial"):

@@ -219,6 +219,9 @@ func newEngine(ctx context.Context, file *gguf.File, config Config) (*Engine, er
 	if err != nil {
 		return nil, err
 	}
+	if err := file.Fetch(ctx, m.Tensors(m.Range)); err != nil {
+		return nil, err
+	}
 	log := cmp.Or(config.Log, slog.New(slog.DiscardHandler))
 	h, err := hardware.Open(ctx, file, m, settings, config.ISA, log)
 	if err != nil {

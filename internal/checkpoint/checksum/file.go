@@ -36,19 +36,17 @@ func (r Remedy) Damaged(flaw string) error { return fmt.Errorf("%w: %s; %s", Err
 type File struct {
 	Info os.FileInfo // as it was when it was opened
 
-	content    *os.File
-	table      *os.File // content itself, a sidecar, or nil
-	tableStart int64
-	footer     footer
-	remedy     Remedy
+	content      *os.File
+	table        *os.File // content itself, a sidecar, or nil
+	tableStart   int64
+	contentStart int64 // 0 unless the file is partial
+	footer       footer
+	remedy       Remedy
 }
 
-// Open opens a regular file, and finds its table. remedy is for a file that holds its own.
+// Open opens a regular file that is whole, and finds its table. remedy is for a file that holds its own.
 func Open(path string, remedy Remedy) (*File, error) {
-	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() { // Opening a pipe would block.
-		return nil, ErrNotRegular
-	}
-	content, err := os.Open(path)
+	content, err := openRegular(path)
 	if err != nil {
 		return nil, err
 	}
@@ -60,7 +58,17 @@ func Open(path string, remedy Remedy) (*File, error) {
 	return f, nil
 }
 
+func openRegular(path string) (*os.File, error) {
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() { // Opening a pipe would block.
+		return nil, ErrNotRegular
+	}
+	return os.Open(path)
+}
+
 func (f *File) findTable(path string) (err error) {
+	if _, isPartial := readPartialHead(f.content); isPartial {
+		return ErrPartial
+	}
 	f.Info, err = f.content.Stat()
 	if err != nil {
 		return err
@@ -131,7 +139,7 @@ func (f *File) HasRemainsOfTable(offset int64) bool {
 	return blockErr == nil && sumErr == nil && sum(block) == binary.LittleEndian.Uint32(first)
 }
 
-// Digest stands for all of the content. It is 0 without a table.
+// Digest stands for all of the content. It is 0 without a table, and for a partial file.
 func (f *File) Digest() uint64 { return f.footer.Digest }
 
 // ContentBytes is the file's size, less a table that it holds.
@@ -150,13 +158,12 @@ func (f *File) Check(blocks []byte, offset int64) (passed int, err error) {
 	var sums [groupBlocks * sumBytes]byte
 	for group := range slices.Chunk(blocks, groupBlocks*BlockBytes) {
 		want := sums[:TableBytes(int64(len(group)))-footerBytes]
-		if _, err := f.table.ReadAt(want, f.tableStart+offset/BlockBytes*sumBytes); err != nil {
+		if _, err := f.table.ReadAt(want, f.sumOffset(offset)); err != nil {
 			return passed, fmt.Errorf("read its checksums: %w", err)
 		}
 		for block := range slices.Chunk(group, BlockBytes) {
-			if sum(block) != binary.LittleEndian.Uint32(want) {
-				flaw := fmt.Sprintf("the %d bytes at offset %d do not match their checksum", len(block), offset)
-				return passed, f.remedy.Damaged(flaw)
+			if err := f.checkBlock(block, offset, binary.LittleEndian.Uint32(want)); err != nil {
+				return passed, err
 			}
 			want = want[sumBytes:]
 			offset += BlockBytes
@@ -164,6 +171,26 @@ func (f *File) Check(blocks []byte, offset int64) (passed int, err error) {
 		}
 	}
 	return passed, nil
+}
+
+func (f *File) checkBlock(block []byte, offset int64, want uint32) error {
+	switch {
+	case f.IsPartial() && want == 0:
+		return fmt.Errorf("the bytes at offset %d: %w", offset, ErrAbsent)
+	case f.IsPartial() && partialSum(block) == want || sum(block) == want:
+		return nil
+	}
+	return f.remedy.Damaged(fmt.Sprintf("the %d bytes at offset %d do not match their checksum", len(block), offset))
+}
+
+// ReadStored is ReadAt that goes on into a table which follows the content. That has no checksums of its own.
+func (f *File) ReadStored(p []byte, offset int64) (int, error) {
+	n, err := f.ReadAt(p, offset)
+	if !errors.Is(err, io.EOF) {
+		return n, err
+	}
+	more, err := f.content.ReadAt(p[n:], f.contentStart+offset+int64(n))
+	return n + more, err
 }
 
 // ReadAt reads the content as [io.ReaderAt] does, and counts only bytes that passed the check.
@@ -185,7 +212,7 @@ func (f *File) ReadAt(p []byte, offset int64) (n int, err error) {
 		}
 		start := at - int64(skip)
 		blocks = blocks[:min(int64(len(blocks)), f.ContentBytes()-start)]
-		if _, err := f.content.ReadAt(blocks, start); err != nil {
+		if _, err := f.content.ReadAt(blocks, f.contentStart+start); err != nil {
 			return n, err
 		}
 		passed, err := f.Check(blocks, start)
@@ -201,8 +228,11 @@ func (f *File) ReadAt(p []byte, offset int64) (n int, err error) {
 	return n, nil
 }
 
-// Verify checks the whole file, whose table must exist. It tells progress the bytes done so far.
+// Verify checks all that the file holds. Its table must exist. It tells progress the bytes done so far.
 func (f *File) Verify(ctx context.Context, progress func(bytes int64)) error {
+	if f.IsPartial() {
+		return f.verifyHeld(ctx, progress, func(_ int64, flaw error) error { return flaw })
+	}
 	buffer := make([]byte, min(1<<20, f.ContentBytes()))
 	for done := int64(0); done < f.ContentBytes(); {
 		if err := ctx.Err(); err != nil {

@@ -11,6 +11,8 @@
 //
 // Numbers are little endian. A block is what direct reads are aligned to, so that checking one takes no
 // more of the content. The table is a thousandth of the content, too much to hold, and is read as needed.
+//
+// A partial file (partial.go) has only some blocks of a content, and its table also says which.
 package checksum
 
 import (

@@ -16,7 +16,7 @@ import (
 // File is an open model: one GGUF file, or all shards of a split one. It is safe for concurrent use.
 type File struct {
 	Header
-	Path   string // of the first shard
+	Path   string // of the first shard; for [OpenPart], where it would be if it were whole
 	Shards []Shard
 
 	fingerprint func() (string, error)
@@ -29,7 +29,8 @@ type Shard struct {
 	Info         os.FileInfo // as it was when it was opened; nil if it is not on this machine
 
 	content    io.ReaderAt
-	checked    *checksum.File // content, if it is on this machine
+	checked    *checksum.File   // content, if it is on this machine
+	supply     *checksum.Supply // nil unless content is partial
 	headerHash uint64
 }
 
@@ -61,7 +62,7 @@ func openLocal(path string) (io.ReaderAt, int64, error) {
 	if errors.Is(err, checksum.ErrNotRegular) {
 		return nil, 0, fmt.Errorf("%s: %w: %w", path, errNotGGUF, err)
 	}
-	if errors.Is(err, checksum.ErrDamaged) {
+	if errors.Is(err, checksum.ErrDamaged) || errors.Is(err, checksum.ErrPartial) {
 		return nil, 0, fmt.Errorf("%s: %w", path, err)
 	}
 	if err != nil {
@@ -99,6 +100,11 @@ func openShard(open Opener, path string) (Shard, *Header, error) {
 }
 
 func (p *Shard) readHeader() (header *Header, err error) {
+	if partial, ok := p.content.(partialFile); ok {
+		p.Info, p.checked, p.supply = partial.Info, partial.File, partial.supply
+		header, p.headerHash, err = readHeader(partial.header, p.Bytes)
+		return header, err
+	}
 	local, isLocal := p.content.(localFile)
 	contentBytes := p.Bytes
 	if isLocal {
@@ -127,7 +133,7 @@ func (p Shard) close() {
 	}
 }
 
-// IsLocal reports whether the model is on this machine. If not, only its header should be used.
+// IsLocal reports whether the model is on this machine, or can be fetched to it. If not, only its header should be used.
 func (f *File) IsLocal() bool { return f.Shards[0].Info != nil }
 
 // Bytes is the size of all shards.
@@ -148,7 +154,7 @@ func ShardAt(shards []Shard, offset int64) int {
 func (f *File) ReadAt(p []byte, offset int64) (int, error) {
 	shard := &f.Shards[ShardAt(f.Shards, offset)]
 	n, err := shard.content.ReadAt(p, offset-shard.Start)
-	if errors.Is(err, checksum.ErrDamaged) {
+	if errors.Is(err, checksum.ErrDamaged) || errors.Is(err, checksum.ErrAbsent) {
 		err = fmt.Errorf("%s: %w", shard.Path, err)
 	}
 	return n, err

@@ -23,9 +23,12 @@ const earlyOllamaMXFP4 Type = 4
 // ik_llama.cpp numbers its own types in this range. Files of the large models often have them.
 const firstForkType, lastForkType Type = 133, 399
 
+// ReadAheadBytes is the most that is read beyond a header.
+const ReadAheadBytes = 256 << 10
+
 // readHeader reads and checks the header of a GGUF file of size bytes.
 func readHeader(r io.ReaderAt, size int64) (header *Header, hash uint64, err error) {
-	d := &decoder{in: bufio.NewReaderSize(io.NewSectionReader(r, 0, size), 256<<10), size: size, hash: xxh3.New()}
+	d := &decoder{in: bufio.NewReaderSize(io.NewSectionReader(r, 0, size), ReadAheadBytes), size: size, hash: xxh3.New()}
 	if err := d.preamble(); err != nil {
 		return nil, 0, err
 	}

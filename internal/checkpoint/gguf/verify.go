@@ -9,11 +9,11 @@ import (
 
 func (p Shard) hasChecksums() bool { return p.checked != nil && p.checked.HasTable() }
 
-// Digest stands for every byte of the model, as its checksums have it. It is "" if a shard has none.
+// Digest stands for every byte of the model, as its checksums have it. It is "" if a shard has none, or is partial.
 func (f *File) Digest() string {
 	hash := xxh3.New()
 	for _, shard := range f.Shards {
-		if !shard.hasChecksums() {
+		if !shard.hasChecksums() || shard.IsPartial() {
 			return ""
 		}
 		fmt.Fprintln(hash, shard.checked.Digest())

@@ -86,6 +86,9 @@ func WriteFile(path string, h *Header, fill func(*Writer) error) error {
 // Bytes is the size that the file will have.
 func (w *Writer) Bytes() int64 { return w.bytes + checksum.TableBytes(w.bytes) }
 
+// ContentBytes is that size without the checksums.
+func (w *Writer) ContentBytes() int64 { return w.bytes }
+
 // Write takes the bytes of the tensors in the header's order, in pieces of any size.
 func (w *Writer) Write(p []byte) (written int, err error) {
 	for written < len(p) {

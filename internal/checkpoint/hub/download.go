@@ -37,7 +37,7 @@ func (c *Client) Download(ctx context.Context, r *Revision, names ...string) (di
 			return "", fmt.Errorf("download %s of %s: %w", name, r.Repo, wholefile.Explain(err))
 		}
 	}
-	if c.ref(r.Repo, "main") == r.Commit {
+	if c.ref(r.Repo, "main") == r.Commit || !r.Pinned.IsZero() {
 		return dir, nil
 	}
 	return dir, wholefile.WriteBytes(c.path(r.Repo, "refs", "main"), []byte(r.Commit))
@@ -90,9 +90,10 @@ func (c *Client) download(ctx context.Context, r *Revision, name, link string) e
 	}
 	blob := c.path(r.Repo, "blobs", file.Hash)
 	if !hasSize(blob, file.Bytes) {
-		if err := c.fetchBlob(ctx, c.address(r, name), name, file, blob); err != nil {
+		if err := c.fetchBlob(ctx, r, name, blob); err != nil {
 			return err
 		}
+		checksum.RemovePartial(r.PartPath(name))
 	}
 	return linkBlob(blob, link)
 }
@@ -123,8 +124,9 @@ func (c *Client) startTask(label string, bytes int64) *progress.Task {
 	return c.Progress.Bytes(label, bytes)
 }
 
-// fetchBlob downloads to blob, carrying on from what an earlier run left.
-func (c *Client) fetchBlob(ctx context.Context, address, name string, file File, blob string) error {
+// fetchBlob downloads to blob, carrying on from what an earlier run left, and copying what a part has fetched.
+func (c *Client) fetchBlob(ctx context.Context, r *Revision, name, blob string) error {
+	file, address := r.Files[name], c.address(r, name)
 	if err := os.MkdirAll(filepath.Dir(blob), 0o755); err != nil {
 		return err
 	}
@@ -139,10 +141,16 @@ func (c *Client) fetchBlob(ctx context.Context, address, name string, file File,
 	if err != nil {
 		return err
 	}
-	// A wrong checksum gets one fresh start, since the earlier run's bytes may have been the cause.
+	part := openReusable(r, name)
+	defer part.close()
+	// A wrong checksum gets one fresh start, since the earlier run's or the part's bytes may have been the cause.
 	for range 2 {
 		for p.bytes < file.Bytes {
-			if err := c.retry(ctx, func() error { return c.fetchNext(ctx, address, p) }); err != nil {
+			next, err := part.copyNext(ctx, p)
+			if err == nil && p.bytes < next {
+				err = c.retry(ctx, func() error { return c.fetchNext(ctx, address, p, next) })
+			}
+			if err != nil {
 				return err
 			}
 		}
@@ -152,6 +160,11 @@ func (c *Client) fetchBlob(ctx context.Context, address, name string, file File,
 			}
 			return os.Rename(out.Name(), blob)
 		}
+		if part.file != nil {
+			c.Log.Warn("the file does not match the hub's checksum, so the layers that a part fetched of it may be wrong; "+
+				"restart such parts once this download is done", "file", name)
+		}
+		part.held = nil
 		if err := p.restart(); err != nil {
 			return err
 		}
@@ -159,10 +172,10 @@ func (c *Client) fetchBlob(ctx context.Context, address, name string, file File,
 	return errors.New("its checksum was wrong twice; check HF_ENDPOINT and any proxy, then run again")
 }
 
-// fetchNext makes one request, for the next range of the file.
-func (c *Client) fetchNext(ctx context.Context, address string, p *partial) error {
+// fetchNext makes one request, for the next range of the file, which ends by limit.
+func (c *Client) fetchNext(ctx context.Context, address string, p *partial, limit int64) error {
 	furthest := max(p.furthest, p.bytes)
-	end := min(p.bytes+cmp.Or(c.RangeBytes, defaultRangeBytes), p.hashes.want.Bytes)
+	end := min(p.bytes+cmp.Or(c.RangeBytes, defaultRangeBytes), limit)
 	span := ""
 	if p.bytes > 0 || end < p.hashes.want.Bytes {
 		span = fmt.Sprintf("%d-%d", p.bytes, end-1)

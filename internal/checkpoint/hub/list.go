@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"path/filepath"
 	"regexp"
+	"time"
 )
 
 const (
@@ -21,14 +22,20 @@ var nextPage = regexp.MustCompile(`<([^>]+)>;\s*rel="next"`)
 
 // Revision is a repository at one commit.
 type Revision struct {
-	Repo, Commit string
-	Files        map[string]File // by path, with forward slashes
+	Repo   string          `json:"repo"`
+	Commit string          `json:"commit"`
+	Files  map[string]File `json:"files"` // by path, with forward slashes
+
+	// PartsDir is the folder of the repository's partial files and pins, or "". The caller of List sets it.
+	PartsDir string `json:"-"`
+	// Pinned is zero if the revision comes from the hub, and so is the head of main.
+	Pinned time.Time `json:"-"`
 }
 
 // File is one file of a revision.
 type File struct {
-	Bytes int64
-	Hash  string // in hex: SHA-256 of a large file, Git's blob id of a small one
+	Bytes int64  `json:"bytes"`
+	Hash  string `json:"hash"` // in hex: SHA-256 of a large file, Git's blob id of a small one
 }
 
 // List asks the hub for the files on repo's main branch.
@@ -71,7 +78,7 @@ func (c *Client) listFiles(ctx context.Context, tree string) (map[string]File, e
 			if entry.LFS != nil {
 				entry.OID = entry.LFS.OID
 			}
-			if entry.Type == "file" && fs.ValidPath(entry.Path) && filepath.IsLocal(entry.Path) {
+			if entry.Type == "file" && isFileName(entry.Path) {
 				files[entry.Path] = File{Bytes: entry.Size, Hash: entry.OID}
 			}
 		}
@@ -82,6 +89,8 @@ func (c *Client) listFiles(ctx context.Context, tree string) (map[string]File, e
 	}
 	return nil, fmt.Errorf("the list of files is over the limit of %d pages", maxPages)
 }
+
+func isFileName(name string) bool { return fs.ValidPath(name) && filepath.IsLocal(name) }
 
 // getJSON decodes the answer into value, and returns the address of the next page, if any.
 func (c *Client) getJSON(ctx context.Context, address string, value any) (next string, err error) {

@@ -75,6 +75,13 @@ func (c *Client) retry(ctx context.Context, try func() error) error {
 
 // get requests a span of bytes such as "0-99", or with "" all, and hands a successful response to read.
 func (c *Client) get(ctx context.Context, address, span string, read func(*http.Response) error) error {
+	return c.send(ctx, http.MethodGet, address, span, read)
+}
+
+func (c *Client) send(ctx context.Context, method, address, span string, read func(*http.Response) error) error {
+	if c.Offline {
+		return errors.New("it must be fetched, but HF_HUB_OFFLINE is set; unset it")
+	}
 	if c.tokenErr != nil {
 		return c.tokenErr
 	}
@@ -98,7 +105,7 @@ func (c *Client) get(ctx context.Context, address, span string, read func(*http.
 		}
 		return nil
 	}
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
+	request, err := http.NewRequestWithContext(ctx, method, address, nil)
 	if err != nil {
 		return err
 	}

@@ -152,6 +152,7 @@ func (b *binder) take(name string, shape ...int) gguf.Tensor {
 	} else if !slices.Equal(t.Shape, shape) && !slices.Equal(append(slices.Clip(t.Shape), 1), shape) {
 		b.fail("tensor %s has shape %v, but the model's settings call for %v", name, t.Shape, shape)
 	}
+	b.bound = append(b.bound, boundTensor{t, b.layer})
 	return t
 }
 
@@ -240,6 +241,6 @@ func (b *binder) addVector(f floats, cols int) *vector {
 
 func (b *binder) numbers(name string, count int) *numbers {
 	n := &numbers{floats: b.takeFloats(name, count)}
-	b.onHost = append(b.onHost, n)
+	b.onHost, b.bound = append(b.onHost, n), append(b.bound, boundTensor{n.tensor, everyLayer})
 	return n
 }

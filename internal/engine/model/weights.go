@@ -22,6 +22,7 @@ type weights struct {
 	layers          []*layer
 
 	// What the layers asked for as they were bound.
+	bound          []boundTensor
 	matrices       []*matrix
 	vectors        []*vector
 	onHost         []*numbers

@@ -91,7 +91,7 @@ func (c *Cache) notFound(name string) error {
 	}
 	for _, m := range c.named(model) {
 		for _, e := range m.Entries {
-			if e.Kind == Conversion && strings.EqualFold(":"+e.Quant, tag) {
+			if (e.Kind == Conversion || e.Kind == Part) && e.Quant != "" && strings.EqualFold(":"+e.Quant, tag) {
 				return &TagError{shellWord(m.Name), e.Quant}
 			}
 		}
@@ -141,7 +141,7 @@ func (c *Cache) ofFile(path string) Model {
 			case e.Kind == Conversion:
 				isOfOther := func(other Entry) bool { return other.Quant != e.Quant || other.Revision != e.Revision }
 				return Model{Name: path, Entries: slices.DeleteFunc(slices.Clone(m.Entries), isOfOther), whole: &m}
-			case e.Kind == Projector || e.Kind == Pack:
+			case e.Kind == Projector || e.Kind == Pack || e.Kind == Part:
 				return Model{Name: path, Entries: []Entry{e}, whole: &m}
 			}
 		}

@@ -86,12 +86,19 @@ func (m Model) label(e Entry) string {
 		label = "partial download"
 	case e.Kind == Partial:
 		label = "partial file"
+	case e.Kind == Part && e.Quant == "":
+		label = "part of download"
+	case e.Kind == Part:
+		label = "part of conversion"
 	case e.Kind == KV:
 		label = "KV of all models"
 	}
 	label = strings.TrimSpace(label + " " + e.Quant)
 	if m.hasOtherRevision(e) {
 		label += " of " + e.Revision
+	}
+	if e.Layers != "" {
+		label += ", layers " + e.Layers
 	}
 	return label
 }

@@ -11,6 +11,7 @@ import (
 	"slices"
 
 	"github.com/sluice/sluice/internal/checkpoint"
+	"github.com/sluice/sluice/internal/checkpoint/checksum"
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/checkpoint/hub"
 )
@@ -23,6 +24,7 @@ const (
 	Download   Kind = "download"
 	OwnFile    Kind = "file" // a GGUF file that the user names, and that is in neither cache
 	Conversion Kind = "conversion"
+	Part       Kind = "part" // some layers of a download or a conversion
 	Projector  Kind = "projector"
 	Pack       Kind = "pack"
 	Profile    Kind = "profile"
@@ -37,6 +39,8 @@ type Entry struct {
 	// Quant and Revision are those of the conversion that the entry belongs to. A download has only a revision.
 	Quant    string `json:"quant,omitempty"`
 	Revision string `json:"revision,omitempty"`
+	// Layers are those that a part holds, such as "0-11". A part of a checkpoint does not tell.
+	Layers string `json:"layers,omitempty"`
 	// Bytes leaves out the files that an earlier entry has counted.
 	Bytes int64    `json:"bytes"`
 	Paths []string `json:"paths"`
@@ -87,17 +91,19 @@ func Read(dir string, client *hub.Client) (*Cache, error) {
 	for _, folder := range folders {
 		unclaimed[folder.Name()] = true
 	}
-	for _, stored := range slices.Concat(checkpoint.Downloads(client), checkpoint.Conversions(dir)) {
+	for _, stored := range slices.Concat(checkpoint.Downloads(client), checkpoint.Fetched(dir, client), checkpoint.Conversions(dir)) {
 		entry := c.entryOf(stored)
 		if entry.isDownload && entry.Bytes == 0 {
 			continue // a later revision has the same files
 		}
+		var fingerprint string
+		if entry.Kind == Part || len(unclaimed) > 0 {
+			fingerprint, entry.Layers = identify(stored)
+		}
 		entries := []Entry{entry}
-		if path, ok := stored.GGUF(); ok && len(unclaimed) > 0 {
-			if fingerprint, _ := fingerprintOf(path); unclaimed[fingerprint] {
-				entries = append(entries, c.expertEntries(fingerprint, entry)...)
-				delete(unclaimed, fingerprint)
-			}
+		if unclaimed[fingerprint] {
+			entries = append(entries, c.expertEntries(fingerprint, entry)...)
+			delete(unclaimed, fingerprint)
 		}
 		c.add(stored.Model, entries)
 	}
@@ -125,12 +131,14 @@ func (c *Cache) add(name string, entries []Entry) {
 func (c *Cache) entryOf(s checkpoint.Stored) Entry {
 	kinds := map[checkpoint.Role]Kind{
 		checkpoint.Weights: Conversion, checkpoint.ImageEncoder: Projector, checkpoint.Unfinished: Partial,
-		checkpoint.Pack: Pack, checkpoint.Note: note,
+		checkpoint.Layers: Part, checkpoint.Pack: Pack, checkpoint.Note: note,
 	}
-	e := Entry{Kind: kinds[s.Role], Quant: s.Quant, Revision: s.Revision, Paths: s.Paths, isDownload: s.Quant == ""}
+	e := Entry{Kind: kinds[s.Role], Quant: s.Quant, Revision: s.Revision, Paths: s.Paths, isDownload: s.IsInHub}
 	switch {
+	case s.Conversion != "":
+		e.guards = append(guardsOfPartial(s.Conversion+checksum.PartialSuffix), s.Conversion, s.Conversion+".lock", s.Conversion+".pack.lock")
 	case !e.isDownload:
-		e.guards = []string{s.Conversion, s.Conversion + ".lock", s.Conversion + ".pack.lock"}
+		e.guards = guardsOfPartial(s.Paths...)
 	case e.Kind == Conversion:
 		e.Kind, e.guards = Download, s.Paths[:1]
 	}
@@ -172,7 +180,7 @@ func (c *Cache) measured(e Entry) Entry {
 		}
 		if info, err := os.Lstat(path); err == nil && !c.counted[path] {
 			c.counted[path] = true
-			e.Bytes += info.Size()
+			e.Bytes += storedBytes(path, info)
 		}
 	}
 	return e

@@ -15,7 +15,7 @@ import (
 
 // Parts returns the words that narrow a [Removal]: the quantizations, and some kinds.
 func Parts() []string {
-	return append(checkpoint.Quants(), string(Pack), string(Profile), string(Partial))
+	return append(checkpoint.Quants(), string(Pack), string(Profile), string(Part), string(Partial))
 }
 
 // Removal is what is about to be deleted.

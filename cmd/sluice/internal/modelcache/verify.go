@@ -63,6 +63,8 @@ func (c *Cache) verify(ctx context.Context, e Entry, reporter progress.Reporter)
 		switch {
 		case e.isDownload:
 			isChecked, err = hub.CanVerify(path), client.Verify(ctx, path)
+		case e.Kind == Part:
+			isChecked, err = true, verifyPartial(ctx, path, reporter)
 		case e.Kind == Pack:
 			task := reporter.Bytes("checking "+filepath.Base(path), e.Bytes)
 			isChecked, err = store.VerifyPack(ctx, path, task.Set)
@@ -96,6 +98,8 @@ func (m Model) remedy(e Entry) string {
 		return "To delete it: sluice models rm " + m.Name + " --only pack"
 	case e.Kind == Pack:
 		return "To make it again: sluice experts pack " + model
+	case e.Kind == Part:
+		return "To mend it, with the layers that this machine serves: sluice pull " + model + " --layers RANGE"
 	case e.isDownload:
 		return "To fetch it again: sluice pull " + model
 	case e.Kind == OwnFile:

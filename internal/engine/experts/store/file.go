@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 
+	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/host/memory"
 )
 
@@ -17,12 +18,13 @@ type Wrap func(io.ReaderAt) io.ReaderAt
 
 // file reads one version of a file, through the page cache or past it.
 type file struct {
-	version          os.FileInfo
+	version          gguf.Shard
 	buffered, direct *os.File // direct is nil where the file system has no direct reads
 	wrap             Wrap
 }
 
-func openFile(path string, version os.FileInfo, wrap Wrap) (*file, error) {
+func openFile(version gguf.Shard, wrap Wrap) (*file, error) {
+	path := version.Path
 	buffered, err := os.Open(path)
 	if err != nil {
 		return nil, err
@@ -59,10 +61,18 @@ func (f *file) check(handle *os.File) error {
 	if err != nil {
 		return err
 	}
-	if !isSameVersion(now, f.version) {
+	if !isStill(now, f.version) {
 		return ErrChanged
 	}
 	return nil
+}
+
+// isStill lets a partial file gain blocks. Every read of one is checked instead.
+func isStill(now os.FileInfo, shard gguf.Shard) bool {
+	if shard.IsPartial() {
+		return os.SameFile(now, shard.Info) && now.Size() == shard.Info.Size()
+	}
+	return isSameVersion(now, shard.Info)
 }
 
 func isSameVersion(a, b os.FileInfo) bool {

@@ -76,7 +76,7 @@ func (s *Source) NewReaders(count int, wrap Wrap) (*Readers, error) {
 		r := &Reader{source: s, buffer: buffers[i*size:][:size], shared: rs}
 		rs.All = append(rs.All, r)
 		for _, shard := range s.shards {
-			f, err := openFile(shard.Path, shard.Info, wrap)
+			f, err := openFile(shard, wrap)
 			if err != nil {
 				return nil, errors.Join(err, rs.Close())
 			}
@@ -92,12 +92,12 @@ func (rs *Readers) openChecksums(s *Source) error {
 		remedy = checksum.Repack
 	}
 	for _, shard := range s.shards {
-		table, err := checksum.Open(shard.Path, remedy)
+		table, err := shard.OpenChecksums(remedy)
 		if err != nil {
 			return fmt.Errorf("%s: %w", shard.Path, err)
 		}
 		rs.tables = append(rs.tables, table)
-		if !isSameVersion(table.Info, shard.Info) {
+		if !isStill(table.Info, shard) {
 			return fmt.Errorf("%s: %w", shard.Path, ErrChanged)
 		}
 	}
@@ -163,11 +163,11 @@ func (r *Reader) read(blocks []byte, offset int64, need int, how readMode) error
 	i := gguf.ShardAt(r.source.shards, offset)
 	shard, table := &r.source.shards[i], r.shared.tables[i]
 	offset -= shard.Start
-	check := how.check && table.HasTable()
+	check := how.check && table.HasTable() || table.IsPartial()
 	if check { // A checksum covers its whole block.
 		need = max(need, int(min(int64(len(blocks)), table.ContentBytes()-offset)))
 	}
-	err := r.files[i].read(blocks, offset, need, how.bypassCache)
+	err := r.files[i].read(blocks, table.ContentStart()+offset, need, how.bypassCache)
 	if err == nil && check {
 		_, err = table.Check(blocks[:need], offset)
 	}

@@ -1,0 +1,17 @@
+package engine
+
+import (
+	"context"
+
+	"github.com/sluice/sluice/internal/checkpoint/gguf"
+)
+
+// Fetch downloads and converts what file lacks of config.Layers, as [Open] does first. It is for a caller that wants that done
+// ahead, and may run while another engine serves other layers of the same file. A whole file lacks nothing.
+func Fetch(ctx context.Context, file *gguf.File, config Config) error {
+	m, _, err := describe(file, config)
+	if err != nil {
+		return err
+	}
+	return file.Fetch(ctx, m.Tensors(m.Range))
+}
