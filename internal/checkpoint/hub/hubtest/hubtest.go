@@ -31,7 +31,7 @@ type Intercept func(http.ResponseWriter, *http.Request) bool
 // ForbidWeights fails the test when a whole file of weights is asked for. Ranges pass.
 func ForbidWeights(t testing.TB) Intercept {
 	return func(_ http.ResponseWriter, r *http.Request) bool {
-		if isWeights(r.URL.Path) && r.Header.Get("Range") == "" {
+		if isWeights(r.URL.Path) && r.Method == http.MethodGet && r.Header.Get("Range") == "" {
 			t.Errorf("%s was downloaded", r.URL.Path)
 		}
 		return false
@@ -45,7 +45,7 @@ func isWeights(name string) bool {
 // Server is a hub on a loopback port.
 type Server struct {
 	*httptest.Server
-	downloads atomic.Int64
+	downloads, weightBytes atomic.Int64
 }
 
 // Start serves files until the test ends. intercept may be nil.
@@ -73,6 +73,9 @@ func StartAt(t testing.TB, commit string, files fs.FS, intercept Intercept) *Ser
 	})
 	mux.HandleFunc("/"+Repo+"/resolve/"+commit+"/{name...}", func(w http.ResponseWriter, r *http.Request) {
 		s.downloads.Add(1)
+		if isWeights(r.URL.Path) {
+			w = countingWriter{w, &s.weightBytes}
+		}
 		http.ServeFileFS(w, r, files, r.PathValue("name"))
 	})
 	s.Server = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -103,6 +106,19 @@ func list(files fs.FS) (entries []map[string]any, err error) {
 
 // Downloads counts the requests for files that were not intercepted.
 func (s *Server) Downloads() int64 { return s.downloads.Load() }
+
+// WeightBytes counts the bytes of weights that those requests were sent.
+func (s *Server) WeightBytes() int64 { return s.weightBytes.Load() }
+
+type countingWriter struct {
+	http.ResponseWriter
+	bytes *atomic.Int64
+}
+
+func (w countingWriter) Write(p []byte) (int, error) {
+	w.bytes.Add(int64(len(p)))
+	return w.ResponseWriter.Write(p)
+}
 
 // Client returns a client of this server with an empty cache.
 func (s *Server) Client(t testing.TB) *hub.Client {
