@@ -109,7 +109,7 @@ func startStack(t *testing.T) (sluice, httpAddress, natsURL string) {
 	t.Setenv("SLUICE_CACHE_DIR", t.TempDir())
 	// Of a flag that is given twice, the later holds.
 	background(t, sluice, append(commandOf(t, "orchestrator"), "--listen", httpAddress,
-		"--nats-listen", natsAddress)...)
+		"--nats-listen", natsAddress, "--expect-model", "asleep")...)
 	model, _, _ := testmodel.Family(t, "qwen4exp") // whose n-gram table has a panel
 	for _, layers := range []string{"1/2", "2/2"} {
 		background(t, sluice, append(commandOf(t, "worker"), "--nats", "nats://"+natsAddress,

@@ -26,6 +26,8 @@ type catalogEntry struct {
 	listed   counts[client.Ability]
 	// position is the first stage that has had a replica with the name, or noPosition.
 	position int
+	// expected has the abilities that the operator gave it, if it is an expected model.
+	expected []client.Ability
 }
 
 const noPosition = math.MaxInt
@@ -80,6 +82,8 @@ func (c *catalog) abilitiesOf(e *catalogEntry) []client.Ability {
 	switch {
 	case e == nil:
 		return nil
+	case slices.Contains(e.expected, client.See): // its first worker may be one that reads no images
+		return e.expected
 	case e.position > 0 && e.position != noPosition && slices.Contains(e.declared, client.See):
 		// The encoder hands its rows to the pipeline's first stage, and that is not the model's.
 		return slices.DeleteFunc(slices.Clone(e.declared), func(a client.Ability) bool { return a == client.See })

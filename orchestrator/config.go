@@ -26,6 +26,11 @@ type Config struct {
 	Encoder string
 	// ModelNames are reserved from the start: a job with one of them waits for that model, even before it has had a worker.
 	ModelNames []string
+	// ExpectedModels have workers that are started on demand. They are listed and take jobs while they have none. Each has the
+	// abilities generate, generate and see, embed, or rerank.
+	ExpectedModels []client.Model
+	// ColdStartTimeout takes the place of NoWorkerTimeout for their jobs.
+	ColdStartTimeout time.Duration
 	// RetiredModels lose the place that they had, before a restart, among the models that embed or rerank.
 	RetiredModels []string
 	// QueueLimit is how many jobs may wait for a worker. The next is refused as overloaded.
@@ -67,17 +72,18 @@ type QueueConfig struct {
 func DefaultConfig() Config {
 	return Config{
 		QueueLimit: 1024, NoWorkerTimeout: 30 * time.Second, StallTimeout: 2 * time.Minute, MaxAttempts: 5,
-		ResultTTL: 7 * 24 * time.Hour, MemoryBytes: 256 << 20,
+		ResultTTL: 7 * 24 * time.Hour, MemoryBytes: 256 << 20, ColdStartTimeout: 10 * time.Minute,
 	}
 }
 
 func (c *Config) setDefaults() error {
-	if c.QueueLimit < 0 || c.NoWorkerTimeout < 0 || c.StallTimeout < 0 || c.MaxAttempts < 0 || c.ResultTTL < 0 {
+	if c.QueueLimit < 0 || c.NoWorkerTimeout < 0 || c.StallTimeout < 0 || c.MaxAttempts < 0 || c.ResultTTL < 0 || c.ColdStartTimeout < 0 {
 		return errors.New("the orchestrator's limits and timeouts cannot be negative")
 	}
 	defaults := DefaultConfig()
 	c.QueueLimit = cmp.Or(c.QueueLimit, defaults.QueueLimit)
 	c.NoWorkerTimeout = cmp.Or(c.NoWorkerTimeout, defaults.NoWorkerTimeout)
+	c.ColdStartTimeout = cmp.Or(c.ColdStartTimeout, defaults.ColdStartTimeout)
 	c.StallTimeout = cmp.Or(c.StallTimeout, defaults.StallTimeout)
 	c.MaxAttempts = cmp.Or(c.MaxAttempts, defaults.MaxAttempts)
 	c.ResultTTL = cmp.Or(c.ResultTTL, defaults.ResultTTL)
@@ -114,7 +120,7 @@ func (c *Config) allStages() []Stage {
 }
 
 func (c *Config) validate() error {
-	if err := validateStages(c.Stages); err != nil || c.Encoder == "" {
+	if err := cmp.Or(validateStages(c.Stages), validateExpected(c.ExpectedModels)); err != nil || c.Encoder == "" {
 		return err
 	}
 	return validateStage(Stage{Name: c.Encoder}, c.Stages)

@@ -39,7 +39,7 @@ func (rt *router) candidates(c parse.Choice) []string {
 		return []string{c.Name}
 	}
 	names := rt.catalog.suiting(c.Ability)
-	if isEncoding(c.Ability) { // no other model may stand in
+	if rt.catalog.keepsFirstPlace(c.Ability, names) { // no other model may stand in
 		return names[:min(len(names), 1)]
 	}
 	// The workers of one process are heard in any order. A job does not pass over a model whose worker is yet to be heard.
@@ -53,9 +53,9 @@ func (rt *router) candidates(c parse.Choice) []string {
 	return names
 }
 
-// present leaves out the models that no worker has now.
+// present leaves out the models that no worker has now, unless they are expected.
 func (rt *router) present(names []string) []string {
-	return slices.DeleteFunc(names, func(name string) bool { return !rt.isPresent(name) })
+	return slices.DeleteFunc(names, func(name string) bool { return !rt.isPresent(name) && !rt.catalog.isExpected(name) })
 }
 
 func (rt *router) isPresent(name string) bool {
@@ -162,7 +162,7 @@ func (rt *router) nameFor(c parse.Choice) string {
 		return c.Name
 	}
 	names := rt.candidates(c)
-	if isEncoding(c.Ability) && len(names) > 0 {
+	if rt.catalog.keepsFirstPlace(c.Ability, names) && len(names) > 0 {
 		return names[0]
 	}
 	if c.Ability == client.See {
@@ -210,14 +210,12 @@ func (o *Orchestrator) readiness() map[string]bool {
 	return isReady
 }
 
-// Models lists the models for which every stage has a worker. A job without a name gets the first that suits it.
+// Models lists the models that are expected, or for which every stage has a worker. A job without a name gets the first that suits it.
 func (o *Orchestrator) Models() (models []client.Model) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	for _, name := range o.router.served() {
-		if name != "" {
-			models = append(models, o.describe(name))
-		}
+	for _, name := range o.router.offered() {
+		models = append(models, o.describe(name))
 	}
 	return models
 }
@@ -233,7 +231,7 @@ func (o *Orchestrator) FindModel(name string, ability client.Ability) (client.Mo
 	switch name = o.router.nameFor(c); {
 	case name == "":
 		return client.Model{}, client.ErrNoWorker.Withf("no worker has loaded a model yet")
-	case !o.router.isServed(name):
+	case !o.catalog.isExpected(name) && !o.router.isServed(name):
 		n := o.router.wholePipeline(name)
 		n.choice = c
 		return client.Model{}, client.ErrNoWorker.Withf("%s", o.router.whyNoRoute(n))

@@ -107,13 +107,14 @@ func newOrchestrator(conn *nats.Conn, config Config) (*Orchestrator, error) {
 		jobs: map[string]*job{}, attempts: map[string]*attempt{}, unsettled: map[string]*attempt{},
 		members: newMembers(), allowance: allowance.New(config.MemoryBytes),
 	}
+	o.catalog.expect(config.ExpectedModels)
 	for _, name := range config.ModelNames {
 		o.catalog.remember(name)
 	}
 	names := stageNames(config.Stages)
 	o.metrics = aggregate.New(aggregate.Config{
 		Stages: names, Encoder: config.Encoder, OpenJobs: o.openJobs, Readiness: o.readiness, OnFinish: config.OnFinish,
-		IsTraced: config.Trace != nil,
+		IsTraced: config.Trace != nil, Backlogs: o.backlogs,
 	})
 	o.router = router{members: &o.members, stages: config.Stages, encoder: config.Encoder, prefixes: newPrefixes()}
 	js, _ := jetstream.New(conn) // only options can make it fail
@@ -201,7 +202,7 @@ func (o *Orchestrator) loop(messages <-chan *nats.Msg) {
 
 // Health is an orchestrator's state.
 type Health struct {
-	// Serving says that every stage has a worker, so that a job would run.
+	// Serving says that a job would run: every stage has a worker, or a model is expected.
 	Serving bool
 	// Degraded says that the durable queue cannot work at present. Direct jobs go on.
 	Degraded bool
@@ -214,7 +215,8 @@ func (o *Orchestrator) Health() Health {
 	o.mu.Lock()
 	health := Health{Serving: !o.draining && o.conn.IsConnected(), Message: o.faultsOfParts()}
 	if len(o.router.served()) == 0 {
-		health = Health{Message: o.router.whyNoRoute(o.router.wholePipeline(""))}
+		health.Serving = health.Serving && len(o.config.ExpectedModels) > 0
+		health.Message = o.router.whyNoRoute(o.router.wholePipeline(""))
 	}
 	o.mu.Unlock()
 	if o.queue == nil {

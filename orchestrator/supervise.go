@@ -155,8 +155,8 @@ func (o *Orchestrator) expireUnroutable() {
 			o.restartOnAnotherModel(j)
 		default:
 			j.noWorkerBeats++
-			if j.noWorkerBeats >= beatsIn(o.config.NoWorkerTimeout) {
-				o.fail(j, client.ErrNoWorker.Withf("after %v, %s", o.config.NoWorkerTimeout, o.router.whyNoRoute(j.needs)))
+			if timeout := o.noWorkerTimeout(j); j.noWorkerBeats >= beatsIn(timeout) {
+				o.fail(j, client.ErrNoWorker.Withf("after %v, %s", timeout, o.router.whyNoRoute(j.needs)))
 			}
 		}
 	}

@@ -43,7 +43,7 @@ func (s *serverState) health() httpapi.Health {
 	case fault != nil:
 		return httpapi.Health{Status: "error", Message: fault.Error()}
 	case !s.node.Conn.IsConnected():
-		return httpapi.Health{Status: "error", Message: "no connection to NATS"}
+		return httpapi.Health{Status: "error", Message: "no connection to NATS", IsOutage: true}
 	case s.node.Orchestrator != nil:
 		return s.orchestratorHealth()
 	case s.node.Part != nil:

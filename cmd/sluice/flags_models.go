@@ -84,9 +84,13 @@ func parseNamedModel(text string) (namedModel, error) {
 	if name == "" || model == "" {
 		return namedModel{}, errors.New("use MODEL, or NAME=MODEL")
 	}
-	if len(name) > maxNameBytes || !utf8.ValidString(name) || strings.ContainsFunc(name, unicode.IsControl) {
-		return namedModel{}, fmt.Errorf("a model's name must be one line of up to %d bytes", maxNameBytes)
-	}
 	model, err := expandHome(model)
-	return namedModel{name, model}, err
+	return namedModel{name, model}, cmp.Or(checkModelName(name), err)
+}
+
+func checkModelName(name string) error {
+	if name == "" || len(name) > maxNameBytes || !utf8.ValidString(name) || strings.ContainsFunc(name, unicode.IsControl) {
+		return fmt.Errorf("a model's name must be one line of up to %d bytes", maxNameBytes)
+	}
+	return nil
 }

@@ -57,6 +57,7 @@ func (f *orchestratorFlags) registerStorage(flags *pflag.FlagSet) {
 func (f *orchestratorFlags) registerStages(flags *pflag.FlagSet) {
 	defer workerGroup.open(flags)()
 	flags.Var(filePath(&f.pipelinePath, "", "yaml", "yml"), "pipeline", "YAML file of stages (default: prefill, decode, postprocess)")
+	expectedFlags(flags, &f.config)
 	flags.StringArrayVar(&f.config.RetiredModels, "retire-model", nil,
 		"`name` of an embedding or reranking model that is gone for good, so that another takes its place")
 }

@@ -8,15 +8,19 @@ groups:
         annotations:
           summary: "Orchestrator {{ $labels.instance }} cannot be scraped."
 
+      # Where workers start on demand, the next alert takes this one's place.
       - alert: SluiceStageHasNoWorker
-        expr: min by (job, stage) (sluice_stage_ready_workers) == 0
+        expr: min by (job, stage) (sluice_stage_ready_workers) == 0 unless on (job) sluice_model_expected
         for: 5m
         labels: {severity: critical}
         annotations:
           summary: "No worker takes jobs for stage {{ $labels.stage }}. Run sluice stats to see why."
 
       - alert: SluiceModelHasNoWorker
-        expr: min by (job, model_name) (sluice_model_ready) == 0
+        expr: |
+          min by (job, model_name) (sluice_model_ready) == 0
+            unless on (job, model_name) (
+              sluice_model_expected unless on (job, model_name) (sluice_backlog_direct_jobs > 0 or sluice_backlog_queued_jobs > 0))
         for: 5m
         labels: {severity: critical}
         annotations:

@@ -42,6 +42,30 @@ tests:
           - exp_labels: {severity: critical, job: sluice, model_name: lost}
             exp_annotations: {summary: "Model lost lacks a worker for some stage. Run sluice stats to see which."}
 
+  - name: expected models without workers, of which two have jobs
+    interval: 1m
+    input_series:
+      - {series: 'sluice_stage_ready_workers{job="sluice", stage="decode"}', values: 0x30}
+      - {series: 'sluice_model_ready{job="sluice", model_name="idle"}', values: 0x30}
+      - {series: 'sluice_model_ready{job="sluice", model_name="asked"}', values: 0x30}
+      - {series: 'sluice_model_ready{job="sluice", model_name="queued"}', values: 0x30}
+      - {series: 'sluice_model_expected{job="sluice", model_name="idle"}', values: 1x30}
+      - {series: 'sluice_model_expected{job="sluice", model_name="asked"}', values: 1x30}
+      - {series: 'sluice_model_expected{job="sluice", model_name="queued"}', values: 1x30}
+      - {series: 'sluice_backlog_direct_jobs{job="sluice", model_name="idle", stage="decode"}', values: 0x30}
+      - {series: 'sluice_backlog_direct_jobs{job="sluice", model_name="asked", stage="decode"}', values: 0x9 1x20}
+      - {series: 'sluice_backlog_queued_jobs{job="sluice", model_name="queued", stage="decode"}', values: 0x9 1x20}
+    alert_rule_test:
+      - {alertname: SluiceStageHasNoWorker, eval_time: 20m, exp_alerts: []}
+      - {alertname: SluiceModelHasNoWorker, eval_time: 14m, exp_alerts: []}
+      - alertname: SluiceModelHasNoWorker
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: sluice, model_name: asked}
+            exp_annotations: {summary: "Model asked lacks a worker for some stage. Run sluice stats to see which."}
+          - exp_labels: {severity: critical, job: sluice, model_name: queued}
+            exp_annotations: {summary: "Model queued lacks a worker for some stage. Run sluice stats to see which."}
+
   - name: failures, but not the callers' own
     interval: 1m
     input_series:

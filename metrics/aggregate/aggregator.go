@@ -25,6 +25,8 @@ type Config struct {
 	IsTraced bool
 	// Readiness, if set, says for each model by name whether its jobs could run. It is called for each scrape.
 	Readiness func() map[string]bool
+	// Backlogs, if set, is called for each scrape too.
+	Backlogs func() Backlogs
 	// OnFinish, if set, is called by [Aggregator.Observe]. It must not block: an orchestrator observes under its lock.
 	OnFinish func(metrics.Request)
 }
@@ -40,6 +42,7 @@ type Aggregator struct {
 	openJobs  func() (direct, queued Class)
 	isTraced  bool
 	readiness func() map[string]bool
+	backlogs  func() Backlogs
 	onFinish  func(metrics.Request)
 	now       func() time.Time
 	epoch     time.Time
@@ -80,13 +83,16 @@ func newAggregator(config Config, now func() time.Time) *Aggregator {
 	if config.Readiness == nil {
 		config.Readiness = func() map[string]bool { return nil }
 	}
+	if config.Backlogs == nil {
+		config.Backlogs = func() Backlogs { return Backlogs{} }
+	}
 	return &Aggregator{
 		id: rand.Text(), stages: stages, encoder: config.Encoder, entries: slices.Compact(entries),
 		openJobs: config.OpenJobs, readiness: config.Readiness, onFinish: config.OnFinish, now: now, epoch: now(),
-		isTraced: config.IsTraced,
-		totals:   newTotals(stages),
-		meters:   make([]busyMeter, len(stages)),
-		roster:   roster{}, answered: answers{}, refused: answers{},
+		isTraced: config.IsTraced, backlogs: config.Backlogs,
+		totals: newTotals(stages),
+		meters: make([]busyMeter, len(stages)),
+		roster: roster{}, answered: answers{}, refused: answers{},
 		series: newSeries(),
 	}
 }

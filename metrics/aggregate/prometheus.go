@@ -18,7 +18,7 @@ func (a *Aggregator) Describe(chan<- *prometheus.Desc) {}
 func (a *Aggregator) Collect(out chan<- prometheus.Metric) {
 	// These take the orchestrator's lock, which comes before ours.
 	direct, queued := a.openJobs()
-	readiness := a.readiness()
+	readiness, backlogs := a.readiness(), a.backlogs()
 	a.mu.Lock()
 	a.expire()
 	s := scrape(a.series.all())
@@ -30,6 +30,7 @@ func (a *Aggregator) Collect(out chan<- prometheus.Metric) {
 	s.addClass(a.series.queued, queued)
 	s.addModels(a.totals.Models)
 	s.addReadiness(readiness)
+	s.addBacklogs(backlogs)
 	s.addTime(&a.totals, a.entries)
 	s.addWorkers(a.roster, a.stagesNeeded())
 	if a.backlog != nil {

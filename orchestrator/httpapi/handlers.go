@@ -87,12 +87,15 @@ type Health struct {
 	Status string
 	// Serving says that a job would run now.
 	Serving bool
+	// IsOutage says that the error is another program's, so that restarting this one would not mend it.
+	IsOutage bool
 	// Message is the progress while loading, or else what is wrong.
 	Message string
 }
 
 // health answers 200 while the process lives or loads, so that a supervisor does
 // not kill a long download. With ?ready it answers 200 only if a job would run.
+// With ?live it answers 200 also during an outage, or a supervisor would restart the whole fleet.
 func (s *Server) health(w http.ResponseWriter, r *http.Request) {
 	health := s.config.Health()
 	body := struct {
@@ -108,7 +111,8 @@ func (s *Server) health(w http.ResponseWriter, r *http.Request) {
 		body.Message = health.Message
 	}
 	status := http.StatusOK
-	if health.Status == "error" || r.URL.Query().Has("ready") && !health.Serving {
+	isExcused := health.IsOutage && r.URL.Query().Has("live")
+	if health.Status == "error" && !isExcused || r.URL.Query().Has("ready") && !health.Serving {
 		status = http.StatusServiceUnavailable
 	}
 	writeJSON(w, r, status, body)

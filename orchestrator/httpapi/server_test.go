@@ -153,15 +153,18 @@ func TestRoutes(t *testing.T) {
 }
 
 func TestHealthStatuses(t *testing.T) {
-	for health, statuses := range map[Health][2]int{
-		{Status: "loading"}: {200, 503}, {Status: "ok"}: {200, 503}, {Status: "ok", Serving: true}: {200, 200}, {Status: "error"}: {503, 503},
+	for health, statuses := range map[Health][3]int{
+		{Status: "loading"}: {200, 503, 200}, {Status: "ok"}: {200, 503, 200}, {Status: "ok", Serving: true}: {200, 200, 200},
+		{Status: "error"}: {503, 503, 503}, {Status: "error", IsOutage: true}: {503, 503, 200},
 	} {
 		address := serve(t, fake{Config: Config{Address: "localhost:0", Health: func() Health { return health }}})
 		answer := exchange{line: "GET /health", status: statuses[0], contains: health.Status}.check(t, address)
 		if strings.Contains(answer, "maintenance") != health.Serving {
 			t.Errorf("%+v gave %s", health, answer)
 		}
-		checkAll(t, address, []exchange{{line: "GET /health?ready", status: statuses[1]}, {line: "GET /v1/stats", status: 404}})
+		checkAll(t, address, []exchange{
+			{line: "GET /health?ready", status: statuses[1]}, {line: "GET /health?live", status: statuses[2]}, {line: "GET /v1/stats", status: 404},
+		})
 	}
 }
 

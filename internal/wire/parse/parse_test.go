@@ -103,6 +103,7 @@ func TestParseJobNamesTheCause(t *testing.T) {
 func FuzzParseJob(f *testing.F) {
 	f.Add([]byte(everyField))
 	f.Add([]byte(`{"prompt":[1,2],"stop":"x"}`))
+	f.Add([]byte("\ufeff" + `{"MODEL":"m","rerank":{"query":"x","documents":["y"]},"embed":null}`))
 	f.Fuzz(func(t *testing.T, body []byte) {
 		job, err := Job(body)
 		if err != nil {
@@ -110,6 +111,9 @@ func FuzzParseJob(f *testing.F) {
 				t.Fatalf("an error with no code: %v", err)
 			}
 			return
+		}
+		if got, want := ChoiceIn(body), ChoiceOf(&job); got != want {
+			t.Fatalf("its choice is %v, and was read as %v", want, got)
 		}
 		first, _ := wire.Marshal(job)
 		again, err := Job(first)

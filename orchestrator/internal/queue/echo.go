@@ -50,8 +50,12 @@ func (q *Queue) handleEcho(msg *nats.Msg) {
 	if err != nil {
 		return
 	}
-	q.index.add(sequence, keyOf(sequence, msg.Data), wire.Checksum(msg.Data))
+	q.index.add(entryFor(sequence, msg.Data))
 	q.index.miss(sequence) // echoes come in order, so an earlier one that is absent was dropped
+}
+
+func entryFor(sequence uint64, body []byte) entry {
+	return entry{sequence: sequence, key: keyOf(sequence, body), checksum: wire.Checksum(body), demand: demandIn(body)}
 }
 
 // readMissed fills the index's gaps, until the queue closes.
@@ -84,7 +88,7 @@ func (q *Queue) readPage(ctx context.Context, first, last uint64) error {
 		if err != nil {
 			return err
 		}
-		jobs = append(jobs, entry{sequence: msg.Sequence, key: keyOf(msg.Sequence, msg.Data), checksum: wire.Checksum(msg.Data)})
+		jobs = append(jobs, entryFor(msg.Sequence, msg.Data))
 		next = msg.Sequence + 1
 	}
 	q.index.fill(first, next-1, jobs)

@@ -149,7 +149,7 @@ func (q *Queue) admit(ctx context.Context, j *queued, queuedAt time.Time) (run f
 
 // stateOf returns what is stored for a job's id, and whether an earlier job with that id is still in the queue.
 func (q *Queue) stateOf(ctx context.Context, j queued) (current stored, isDuplicate bool, err error) {
-	q.index.add(j.receipt.Sequence, j.key, j.checksum)
+	q.index.add(entry{sequence: j.receipt.Sequence, key: j.key, checksum: j.checksum, demand: j.demand})
 	indexing, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	if err := q.index.awaitPosition(indexing, j.receipt.Sequence); err != nil {

@@ -22,8 +22,9 @@ type index struct {
 	entries []entry // by rising sequence
 	// sequences has those of the entries, in order, by a hash of their keys. A map by key would take twice the memory.
 	sequences map[uint16][]uint64
-	ended     int // entries
-	dropped   int // entries whose memory the slice still holds
+	ended     int            // entries
+	demands   map[demand]int // of the entries that have not ended
+	dropped   int            // entries whose memory the slice still holds
 
 	position uint64 // every job up to this sequence has been seen
 	missed   uint64 // no echo will come of the jobs up to this sequence
@@ -38,6 +39,7 @@ type entry struct {
 	sequence uint64
 	key      wire.Key
 	checksum uint32 // of its message, once it is seen
+	demand   demand // likewise
 	seen     bool   // found in the stream since the last reset, not only in the journal
 	recorded bool   // in the journal
 	repeated bool   // a later entry has the same key
@@ -45,7 +47,7 @@ type entry struct {
 }
 
 // The measured memory of a job beside its key: in the index while it waits, and then in JetStream while its result is stored.
-const entryBytes, resultBytes = 60, 100
+const entryBytes, resultBytes = 68, 100
 
 func hashOf(key wire.Key) uint16 { return uint16(crc32.ChecksumIEEE([]byte(key))) }
 
@@ -117,11 +119,12 @@ func (x *index) update(change func()) {
 }
 
 // add takes a job that is in the stream.
-func (x *index) add(sequence uint64, key wire.Key, checksum uint32) {
+func (x *index) add(job entry) {
 	x.update(func() {
-		if sequence > x.position {
-			e := x.entryOf(sequence, key)
-			e.seen, e.checksum = true, checksum
+		if job.sequence > x.position {
+			e := x.entryOf(job.sequence, job.key)
+			e.seen, e.checksum = true, job.checksum
+			x.setDemand(e, job.demand)
 		}
 	})
 }
@@ -153,8 +156,11 @@ func (x *index) fill(first, last uint64, jobs []entry) {
 			case job.sequence <= x.position:
 			case e != nil:
 				e.seen, e.checksum = true, job.checksum
+				x.setDemand(e, job.demand)
 			default:
-				fresh = append(fresh, entry{sequence: job.sequence, key: job.key, checksum: job.checksum, seen: true})
+				job.seen = true
+				fresh = append(fresh, job)
+				x.countDemand(job.demand, +1)
 			}
 		}
 		from, to := x.search(first), x.search(last+1)
@@ -211,6 +217,7 @@ func (x *index) endEntry(e *entry) {
 	if !e.ended {
 		e.ended = true
 		x.ended++
+		x.countDemand(e.demand, -1)
 	}
 }
 

@@ -2,6 +2,7 @@ package queue
 
 import (
 	"fmt"
+	"maps"
 	"math"
 	"slices"
 	"testing"
@@ -18,12 +19,13 @@ func TestTheIndexFindsWhatTheStreamHolds(t *testing.T) {
 		var x index
 		stream := map[uint64]wire.Key{}
 		var last uint64
+		demandFor := func(key wire.Key) demand { return demand{Model: hashOfName(string(key)), Ability: 1} }
 		readGap := func() {
 			first, through := x.position+1, min(last, x.position+3)
 			var jobs []entry
 			for sequence := first; sequence <= through; sequence++ {
 				if key, found := stream[sequence]; found {
-					jobs = append(jobs, entry{sequence: sequence, key: key})
+					jobs = append(jobs, entry{sequence: sequence, key: key, demand: demandFor(key)})
 				}
 			}
 			x.fill(first, max(through, x.position), jobs)
@@ -33,7 +35,7 @@ func TestTheIndexFindsWhatTheStreamHolds(t *testing.T) {
 				last++
 				stream[last] = wire.Key(fmt.Sprint(rapid.IntRange(0, 3).Draw(t, "id")))
 				if rapid.Bool().Draw(t, "echo") {
-					x.add(last, stream[last], 0)
+					x.add(entry{sequence: last, key: stream[last], demand: demandFor(stream[last])})
 				}
 			},
 			"finish": func(t *rapid.T) {
@@ -49,6 +51,13 @@ func TestTheIndexFindsWhatTheStreamHolds(t *testing.T) {
 		})
 		for x.position < last {
 			readGap()
+		}
+		demands := map[demand]int{}
+		for _, key := range stream {
+			demands[demandFor(key)]++
+		}
+		if !maps.Equal(x.demands, demands) {
+			t.Fatalf("the index counts %v, and the stream has %v", x.demands, demands)
 		}
 		for _, id := range []wire.Key{"0", "1", "2", "3"} {
 			var got, want []uint64

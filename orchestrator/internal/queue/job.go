@@ -18,10 +18,11 @@ type queued struct {
 	invalid  error      // why the job cannot run
 	receipt  wire.Receipt
 	checksum uint32 // of the message
+	demand   demand
 }
 
 func readJob(sequence uint64, body []byte) queued {
-	j := queued{key: keyOf(sequence, body), stub: readStub(body), checksum: wire.Checksum(body)}
+	j := queued{key: keyOf(sequence, body), stub: readStub(body), checksum: wire.Checksum(body), demand: demandIn(body)}
 	j.receipt.Sequence = sequence
 	if j.stub == nil {
 		j.job, j.invalid = parseWhole(body)

@@ -46,6 +46,7 @@ type stub struct {
 		SizeBytes int64  `json:"size_bytes"`
 		JobHash   string `json:"job_hash"`
 	} `json:"pieces"`
+	Demand demand `json:"demand"`
 }
 
 func (s *stub) key() wire.Key { return wire.KeyOf(s.Batch, s.ID) }
@@ -80,7 +81,7 @@ func (q *Queue) EnqueueLarge(ctx context.Context, body []byte) (*jetstream.PubAc
 	if job.ID == "" {
 		return nil, client.ErrInvalidJob.Withf("a job that is queued in pieces needs an id")
 	}
-	s.ID, s.Batch = job.ID, job.Batch
+	s.ID, s.Batch, s.Demand = job.ID, job.Batch, demandOf(parse.ChoiceOf(&job))
 	s.Pieces.Name, s.Pieces.SizeBytes = wire.NewID()+wire.NewID(), int64(len(body))
 
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
