@@ -1,5 +1,7 @@
 # From the repository's root: docker build -f deploy/Dockerfile -t sluice .
-FROM --platform=$BUILDPLATFORM golang:1.26 AS build
+# GO_IMAGE needs Go, bash and Debian's CA certificates. Only the certificates go from it into the result.
+ARG GO_IMAGE=docker.io/library/golang:1.26
+FROM --platform=$BUILDPLATFORM $GO_IMAGE AS build
 ARG TARGETARCH
 WORKDIR /src
 COPY go.mod go.sum ./
@@ -7,17 +9,25 @@ RUN go mod download
 COPY . .
 SHELL ["/bin/bash", "-o", "pipefail", "-c"]
 # There is no repository here to name the release. A hash of the source does, and is the same for every platform.
-# The tag leaves out gRPC's debug pages, whose templates would keep the linker from dropping 12 MB of unused methods.
+# .goreleaser.yaml explains the tags.
 RUN hash=$(find . -type f \( -name '*.go' -o -name '*.s' -o -name go.mod \) -exec sha256sum {} + | LC_ALL=C sort | sha256sum | cut -c-16) && \
-    CGO_ENABLED=0 GOARCH=$TARGETARCH go build -trimpath -tags grpcnotrace -o /out/sluice \
-      -ldflags "-X $(go list ./internal/host/release).sourceHash=$hash" ./cmd/sluice && \
-    mkdir /out/data
+    CGO_ENABLED=0 GOARCH=$TARGETARCH go build -trimpath -tags grpcnotrace,netgo,osusergo -o /out/usr/local/bin/sluice \
+      -ldflags "-s -w -X $(go list ./internal/host/release).sourceHash=$hash" ./cmd/sluice && \
+    install -D -m 644 /etc/ssl/certs/ca-certificates.crt /out/etc/ssl/certs/ca-certificates.crt && \
+    echo nonroot:x:65532:65532::/home/nonroot:/sbin/nologin >/out/etc/passwd && \
+    echo nonroot:x:65532: >/out/etc/group && \
+    install -d -m 1777 /out/tmp && \
+    mkdir /empty
 
-FROM gcr.io/distroless/static-debian12:nonroot
-COPY --from=build /out/sluice /usr/local/bin/sluice
-COPY --from=build --chown=65532:65532 /out/data /data
+FROM scratch
+COPY --from=build /out /
+COPY --from=build --chown=65532:65532 /empty /data
+COPY --from=build --chown=65532:65532 /empty /home/nonroot
+USER 65532:65532
+WORKDIR /home/nonroot
 # A container is reached from outside its loopback, so it needs SLUICE_TOKEN.
-ENV SLUICE_LISTEN=0.0.0.0:8000 \
+ENV PATH=/usr/local/bin \
+    SLUICE_LISTEN=0.0.0.0:8000 \
     SLUICE_DATA_DIR=/data/state \
     SLUICE_CACHE_DIR=/data/cache \
     HF_HOME=/data/huggingface

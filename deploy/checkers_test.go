@@ -135,8 +135,24 @@ func TestProvisioningMatchesTheComposeFile(t *testing.T) {
 
 func TestSystemdUnit(t *testing.T) {
 	// The checker wants the program to exist, and only warns of a key that it does not know.
-	unit := copyWith(t, "sluice.service", t.TempDir(), "/usr/local/bin/sluice", "/bin/true")
+	unit := copyWith(t, "sluice.service", t.TempDir(), "ExecStart=sluice ", "ExecStart=true ")
 	if warnings := output(t, exec.Command("systemd-analyze", "verify", unit)); strings.Contains(warnings, "sluice.service") {
 		t.Error(warnings)
+	}
+}
+
+// Any device policy but systemd's default keeps a service from /dev/nvidia*, and in older releases ProtectClock brings one.
+func TestTheUnitCanOpenAGPU(t *testing.T) {
+	unit := copyWith(t, "sluice.service", t.TempDir(), "ExecStart=sluice ", "ExecStart=true ")
+	verify := exec.Command("systemd-analyze", "verify", unit)
+	verify.Env = append(os.Environ(), "SYSTEMD_LOG_LEVEL=debug") // which prints the settings, with those that others imply
+	_, settings, _ := strings.Cut(output(t, verify), "-> Unit sluice.service:")
+	for _, want := range []string{"PrivateDevices: no", "ProtectClock: no", "DevicePolicy: auto"} {
+		if !strings.Contains(settings, want) {
+			t.Errorf("the unit lacks %q", want)
+		}
+	}
+	if strings.Contains(settings, "DeviceAllow:") {
+		t.Error("the unit has a list of devices")
 	}
 }

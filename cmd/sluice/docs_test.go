@@ -187,7 +187,7 @@ func TestDocsNameWhatExists(t *testing.T) {
 var foreignFlags = map[string]string{
 	"docs/bench.md":       "llama ik work prompt tokens rounds warmups perplexity cap caps flags", // bench/compare.py
 	"docs/deploy.md":      "scale",                                                                // docker compose
-	"docs/gpu-build.md":   "gpus",                                                                 // docker
+	"docs/gpu-build.md":   "gpus no-driver old-libc",                                              // docker
 	"docs/tracing.md":     "enable-feature",                                                       // prometheus
 	"docs/gpu-testing.md": "no-driver",                                                            // .ci/cuda
 }

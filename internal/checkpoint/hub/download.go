@@ -110,7 +110,9 @@ func linkBlob(blob, link string) error {
 	os.Remove(link) // if there is one, it is broken
 	relative, err := filepath.Rel(filepath.Dir(link), blob)
 	if err == nil && os.Symlink(relative, link) == nil {
-		return nil
+		if _, err := os.Lstat(link); err == nil { // Wine reports success, and makes none.
+			return nil
+		}
 	}
 	// Windows lets few users make links.
 	_ = checksum.MoveSidecar(blob, link) // a file without one is read unchecked

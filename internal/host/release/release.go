@@ -4,6 +4,7 @@ package release
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/rand"
 	"fmt"
 	"io"
@@ -17,16 +18,19 @@ import (
 	"github.com/zeebo/xxh3"
 )
 
+// version is set with the linker's -X by .goreleaser.yaml, so that a program has the version in its archive's name.
+var version string
+
 // sourceHash is set with the linker's -X by a build that has no repository, as in deploy/Dockerfile, so that its
 // programs for different systems agree.
 var sourceHash string
 
 var name = sync.OnceValue(func() string {
-	var version string
+	var built string
 	if info, ok := debug.ReadBuildInfo(); ok {
-		version = info.Main.Version
+		built = info.Main.Version
 	}
-	return nameOf(version, sourceHash, executableHash)
+	return nameOf(cmp.Or(version, built), sourceHash, executableHash)
 })
 
 // Name is the version that the go command derived from a tag or a clean commit. For any other build, it ends in a
