@@ -16,6 +16,8 @@ type Worker struct {
 	// first of them, once all parts have joined.
 	Layers string `json:"layers,omitempty"`
 	Leader string `json:"leader,omitempty"`
+	// AutoLayers says that the layers come from --layers auto. There are none while it loads or is a spare.
+	AutoLayers bool `json:"auto_layers,omitempty"`
 	// State is empty for a worker that takes jobs, and otherwise says why it does
 	// not: loading, draining, another model, layers that have no worker.
 	State  string  `json:"state,omitempty"`

@@ -19,8 +19,11 @@ type members struct {
 
 	parts     []*partWorker
 	partsByID map[protocol.PartID]*partWorker
-	catalog   catalog
-	peers     map[string]int // the beat at which each other orchestrator was last heard
+
+	autoWorkers map[protocol.PartID]*autoWorker
+
+	catalog catalog
+	peers   map[string]int // the beat at which each other orchestrator was last heard
 	// beats counts the orchestrator's own heartbeats that came back through NATS. Silence is measured in
 	// beats, so an outage of NATS or a pause of this process is not taken for the workers' death.
 	beats    int
@@ -31,6 +34,7 @@ func newMembers() members {
 	return members{
 		byInbox: map[string]*worker{}, byName: index[string, *worker]{}, byHost: index[string, *worker]{},
 		byRing: index[protocol.PartID, *replica]{}, partsByID: map[protocol.PartID]*partWorker{}, peers: map[string]int{},
+		autoWorkers: map[protocol.PartID]*autoWorker{},
 	}
 }
 

@@ -197,7 +197,7 @@ func (o *Orchestrator) publishWorker(w *worker) {
 			Running: len(r.Working) + len(r.Waiting), Capacity: r.Capacity, Flow: r.Flow, Engine: w.Engine,
 		}
 		if r.part != nil {
-			row.Layers, row.Leader = r.part.Range(), o.leaderOf(r.part)
+			row.Layers, row.Leader, row.AutoLayers = r.part.Range(), o.leaderOf(r.part), r.part.Group != ""
 		}
 		o.metrics.SetWorker(row)
 	}

@@ -136,7 +136,7 @@ func (o *Orchestrator) listen() error {
 	for _, question := range []string{askCancel, askRunning, askStats, askHistory, askUnended} {
 		errs = append(errs, o.own(o.conn.Subscribe(o.prefix.Internal(question), o.answerPeer)))
 	}
-	if err := cmp.Or(append(errs, o.front.subscribe())...); err != nil {
+	if err := cmp.Or(append(errs, o.startDivider(), o.front.subscribe())...); err != nil {
 		return err
 	}
 	o.sendBeat(protocol.Beat{Hello: true})

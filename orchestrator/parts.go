@@ -55,12 +55,13 @@ func (o *Orchestrator) handlePart(message []byte) {
 	default:
 		o.metrics.SetWorker(metrics.Worker{
 			Stage: metrics.FollowerStage, Replica: p.Replica, Host: p.Host, Model: p.Model, State: p.State,
-			Layers: p.Range(), Leader: o.leaderOf(p), Engine: p.Engine,
+			Layers: p.Range(), Leader: o.leaderOf(p), Engine: p.Engine, AutoLayers: p.Group != "",
 		})
 	}
 }
 
 func (o *Orchestrator) expireParts() {
+	o.expireAutoWorkers()
 	for _, p := range slices.Clone(o.parts) {
 		if wire.MemberSilence.Reached(p.heardBeat, o.beats) {
 			o.removePart(p)
@@ -115,13 +116,15 @@ func (o *Orchestrator) leaderOf(p *partWorker) string {
 	return ""
 }
 
+const maxFaults = 8
+
 // faultsOfParts lists, once each, the reasons why parts find no ring.
 func (m *members) faultsOfParts() string {
-	var faults []string
+	faults := m.statesOfAutoWorkers()
 	for _, p := range m.parts {
 		if p.IsFaulty() && !slices.Contains(faults, p.State) {
 			faults = append(faults, p.State)
 		}
 	}
-	return strings.Join(faults, "; ")
+	return strings.Join(faults[:min(len(faults), maxFaults)], "; ")
 }

@@ -240,7 +240,7 @@ func (rt *router) routeThrough(leader *worker, n needs, model target, holders []
 func (rt *router) whyNoRoute(n needs) string {
 	var models []string
 	name := rt.known(n.choice).Name
-	if name != "" && !rt.isPresent(name) {
+	if name != "" && !rt.isPresent(name) && !rt.hasAutoWorker(name) {
 		return fmt.Sprintf("no worker has the model %s: start one, or name another model", name)
 	}
 	if first := rt.nameFor(n.choice); name == "" && first != "" && isEncoding(n.choice.Ability) {

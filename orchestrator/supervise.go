@@ -153,6 +153,7 @@ func (o *Orchestrator) expireUnroutable() {
 			j.noWorkerBeats = 0
 		case r.origin.Queued:
 			o.restartOnAnotherModel(j)
+		case o.router.isDividing(j.needs): // this time does not count
 		default:
 			j.noWorkerBeats++
 			if timeout := o.noWorkerTimeout(j); j.noWorkerBeats >= beatsIn(timeout) {

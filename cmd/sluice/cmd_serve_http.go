@@ -39,19 +39,17 @@ func (s *serverState) health() httpapi.Health {
 	case !s.loaded.Load():
 		return *cmp.Or(s.loading.Load(), &httpapi.Health{Status: "loading"})
 	}
-	switch fault := cmp.Or(s.node.Model.Err(), s.node.Shared.Err()); {
+	state, fault := s.node.State()
+	switch {
 	case fault != nil:
 		return httpapi.Health{Status: "error", Message: fault.Error()}
 	case !s.node.Conn.IsConnected():
 		return httpapi.Health{Status: "error", Message: "no connection to NATS", IsOutage: true}
 	case s.node.Orchestrator != nil:
 		return s.orchestratorHealth()
-	case s.node.Part != nil:
-		// A spare is ready, or whoever replaces a part would wait for ever to stop the old one.
-		state := s.node.Part.Status().State
-		return httpapi.Health{Status: "ok", Serving: state == "" || state == protocol.PartSpare, Message: state}
 	}
-	return httpapi.Health{Status: "ok", Serving: true}
+	// A spare is ready, or whoever replaces a part would wait for ever to stop the old one.
+	return httpapi.Health{Status: "ok", Serving: state == "" || state == protocol.PartSpare, Message: state}
 }
 
 // orchestratorHealth does not make a fault of the queue an error: direct jobs go on, and a restart would not mend it.

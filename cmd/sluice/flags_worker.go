@@ -5,12 +5,15 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/pflag"
 
 	"github.com/sluice/sluice/internal/checkpoint"
+	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/engine/experts"
 	"github.com/sluice/sluice/internal/node"
+	"github.com/sluice/sluice/internal/wire/protocol"
 	"github.com/sluice/sluice/stages"
 	"github.com/sluice/sluice/stages/encode"
 	"github.com/sluice/sluice/stages/postprocess"
@@ -24,13 +27,17 @@ type workerFlags struct {
 	engine engineFlags
 	vision visionFlags
 	config stages.Config
+
+	rejoinTimeout time.Duration
 }
 
 func (f *workerFlags) register(flags *pflag.FlagSet) {
 	defer workerGroup.open(flags)()
 	f.registerModels(flags)
 	f.engine.register(flags)
-	f.engine.registerLayers(flags, "hold only these layers, such as 0-11, or 1/2 for the first half; other workers hold the rest")
+	f.engine.registerLayers(flags, "hold only these layers, such as 0-11, 1/2 for the first half, or auto; other workers hold the rest")
+	flags.Var(duration(&f.rejoinTimeout, 30*time.Second), "rejoin-timeout",
+		"with --layers auto, how long to wait for a lost worker before the others take its layers")
 	f.vision.register(flags)
 	transferFlag(flags, &f.config.Transfer)
 	flags.StringVar(&f.config.Replica, "replica", "", "this worker's `name` in stats (default: host and process id)")
@@ -66,8 +73,11 @@ func (f *workerFlags) chosenStages(builtIn []string) (chosen []string, err error
 	return chosen, nil
 }
 
-// checkLayers refuses a part that lacks a stage.
+// checkLayers refuses a part that lacks a stage, or would wait too long for another.
 func (f *workerFlags) checkLayers(stages []string) error {
+	if f.rejoinTimeout > protocol.MaxRejoinTimeout {
+		return wrongCall("--rejoin-timeout can be at most %v", protocol.MaxRejoinTimeout)
+	}
 	for _, needed := range node.EngineStages() {
 		if f.engine.hasLayers() && !slices.Contains(stages, needed) {
 			return wrongCall("--layers needs the stage %s too: a part keeps the KV of its layers, so it serves both %s",
@@ -126,6 +136,9 @@ func (f *workerFlags) start(ctx context.Context, a *app, n *node.Node, names []s
 		sees := f.vision.mode == node.VisionOn || f.vision.mode != node.VisionOff && f.engine.engine.Layers.HasFirst()
 		f.model.part = &checkpoint.Part{HasProjector: sees}
 	}
+	if f.engine.engine.Layers.IsAuto() {
+		return f.startAuto(ctx, a, n, names)
+	}
 	files, err := f.open(ctx, a, names)
 	config := f.engine.config(a, &f.model)
 	var first *node.NamedFile
@@ -168,6 +181,25 @@ func (f *workerFlags) start(ctx context.Context, a *app, n *node.Node, names []s
 		return err
 	}
 	return n.WorkShared(n.Shared, f.config)
+}
+
+// startAuto offers the node for any of the model's layers.
+func (f *workerFlags) startAuto(ctx context.Context, a *app, n *node.Node, names []string) error {
+	m := f.models.orDefault()[0]
+	f.model.model = m.model
+	file, err := f.model.open(ctx, a)
+	if err != nil {
+		return err
+	}
+	f.model.watch("measuring this worker")
+	return n.WorkAuto(ctx, file, node.AutoConfig{
+		Open: func(watch func(status string)) (*gguf.File, error) {
+			f.model.watch = watch
+			return f.model.open(ctx, a)
+		},
+		Name: m.name, Flags: f.model.public(&f.vision), Stages: names, Vision: f.vision.mode, Pictures: f.vision.options,
+		Engine: f.engine.config(a, &f.model), Worker: f.config, RejoinTimeout: f.rejoinTimeout, TunesRuntime: true,
+	})
 }
 
 // divide picks the model to load now, if any: one that generates and is alone, or that has the GPU. The others load later.

@@ -106,6 +106,14 @@ func (c Config) validate() error {
 	return c.GPU.Validate()
 }
 
+// mostParts is zero if it is not known. With --layers auto a ring may grow while a part keeps its layers.
+func (c Config) mostParts() int {
+	if c.Layers.IsAuto() {
+		return ring.MaxParts
+	}
+	return c.Layers.Parts()
+}
+
 // describe checks the settings and the model, and selects the layers that this engine computes.
 func describe(file *gguf.File, c Config) (m *model.Model, _ planner.Settings, err error) {
 	if err = c.validate(); err == nil {
@@ -123,7 +131,7 @@ func describe(file *gguf.File, c Config) (m *model.Model, _ planner.Settings, er
 		Threads: cmp.Or(c.Threads, cores.Usable()), MaxBatch: c.MaxBatch, Context: c.Context, PrefillChunk: c.PrefillChunk,
 		MemoryBytes: c.MemoryBytes, PrefixBytes: c.Prefix.IdleBytes, IsPrefixOff: c.Prefix.IsOff, Experts: c.Experts, GPU: c.GPU,
 		InputBytes: c.InputBytes, IsShare: c.IsShare, Encoders: c.Encoders,
-		PictureBytes: c.Pictures.Bytes, PictureRows: c.Pictures.MostRows, Parts: c.Layers.Parts(),
+		PictureBytes: c.Pictures.Bytes, PictureRows: c.Pictures.MostRows, Parts: c.mostParts(),
 		WantsHead: !c.IsSpeculationOff && !c.IsUnattended,
 		KV:        kv.Sizes{PageBytes: m.PageBytes(), StateBytes: m.StateBytes(), StatePages: statePages, WidePageBytes: m.WidePageBytes()},
 	}, nil

@@ -49,6 +49,7 @@ type Node struct {
 	Model        *Model             // that is loaded from the start
 	Shared       *Shared            // the models that load for their first jobs
 	Part         *split.Participant // if the model is split
+	Auto         *Auto              // with --layers auto, in place of Model and Part
 
 	config  Config
 	server  *broker.Server
@@ -57,6 +58,7 @@ type Node struct {
 	tracer  *tracing.Tracer // nil unless the environment asks for traces
 	cores   int             // counted before TuneRuntime changes GOMAXPROCS
 	load    load.Meter
+	group   func() (name, reason string) // as in split.Config
 }
 
 // Connect returns a node that has a connection and nothing else.
@@ -154,12 +156,26 @@ func (n *Node) Stages() (names []string) {
 	if n.Model != nil {
 		names = n.Model.Stages()
 	}
+	if n.Auto != nil {
+		names = ModelStages()
+	}
 	if n.Shared != nil {
 		for _, m := range n.Shared.models {
 			names = append(names, m.common().stages...)
 		}
 	}
 	return slices.DeleteFunc(AllStages(), func(name string) bool { return !slices.Contains(names, name) })
+}
+
+// State says why a part of a split model serves no jobs, if it does not, and has the fault of any of the node's models.
+func (n *Node) State() (state string, fault error) {
+	switch {
+	case n.Auto != nil:
+		return n.Auto.state()
+	case n.Part != nil:
+		state = n.Part.Status().State
+	}
+	return state, cmp.Or(n.Model.Err(), n.Shared.Err())
 }
 
 // TuneRuntime fits the Go runtime to the node's models. It is for a process that runs nothing else.
@@ -176,7 +192,14 @@ func (n *Node) Drain(ctx context.Context) {
 	if n.Orchestrator != nil {
 		n.Orchestrator.Drain(ctx) // first, since its waiting jobs may need this worker
 	}
+	n.drainWork(ctx)
+}
+
+func (n *Node) drainWork(ctx context.Context) {
 	var draining sync.WaitGroup
+	if n.Auto != nil {
+		draining.Go(func() { n.Auto.drain(ctx) })
+	}
 	if n.Part != nil {
 		draining.Go(func() { n.Part.Drain(ctx) })
 	}
@@ -190,6 +213,23 @@ func (n *Node) Drain(ctx context.Context) {
 func (n *Node) Close() {
 	if n.Orchestrator != nil {
 		n.Orchestrator.Close()
+	}
+	n.closeWork()
+	if n.Conn != nil {
+		n.Conn.Close()
+	}
+	if n.server != nil {
+		n.server.Close()
+	}
+	if n.tracer != nil {
+		n.tracer.Close()
+	}
+}
+
+// closeWork stops the workers, and frees their models.
+func (n *Node) closeWork() {
+	if n.Auto != nil {
+		n.Auto.worker.Close()
 	}
 	if n.Part != nil {
 		n.Part.Close()
@@ -205,15 +245,6 @@ func (n *Node) Close() {
 	}
 	if n.Shared != nil {
 		n.Shared.Close()
-	}
-	if n.Conn != nil {
-		n.Conn.Close()
-	}
-	if n.server != nil {
-		n.server.Close()
-	}
-	if n.tracer != nil {
-		n.tracer.Close()
 	}
 }
 

@@ -42,6 +42,9 @@ func (n *Node) resizable() resizable {
 
 // Division says how the node's memory is divided, and is nil if it has no budget. Its workers must have started.
 func (n *Node) Division() *resize.Division {
+	if n.Auto != nil {
+		return n.Auto.division()
+	}
 	r := n.resizable()
 	if r == nil {
 		return nil
@@ -55,6 +58,9 @@ func (n *Node) Division() *resize.Division {
 // Resize changes the node's memory budget and its expert cache while jobs run. After an error they are as they were. Only one
 // may run at a time.
 func (n *Node) Resize(change resize.Change) (result resize.Result, err error) {
+	if n.Auto != nil {
+		return n.Auto.resize(change)
+	}
 	r := n.resizable()
 	if r == nil {
 		return result, ErrNoBudget

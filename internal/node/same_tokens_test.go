@@ -72,9 +72,11 @@ func TestSameJobSameTokens(t *testing.T) {
 		"prefix hits on disk": withPrefixesOnDisk,
 	}
 	withExperts := map[string]setting{
-		"least cache":    withCache(experts.Options{CacheShare: 0.01}),
-		"worker's death": withDeath,
-		"two packs":      withPack,
+		"least cache":           withCache(experts.Options{CacheShare: 0.01}),
+		"worker's death":        withDeath,
+		"two packs":             withPack,
+		"a second worker joins": withJoiningWorker(1),
+		"a third worker joins":  withJoiningWorker(2),
 		"background with the least cache": with(
 			engine.Config{Threads: 1, IsUnattended: true, Experts: experts.Options{CacheShare: 0.01}}, "auto"),
 	}
@@ -160,6 +162,9 @@ func TestSameJobSameTokens(t *testing.T) {
 		settings["split by shm"], settings["split by nats"] = withParts("shm", 0), withParts("nats", 24)
 		if family != "llama3" {
 			settings["worker's death"] = withDeath
+		}
+		if family == "qwen3_5_moe" {
+			settings["a second worker joins"] = withJoiningWorker(1)
 		}
 		trials = append(trials, trial{family + " with pictures", subject{path: testmodel.Seeing(t, family), sees: true}, settings})
 	}

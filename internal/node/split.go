@@ -53,7 +53,7 @@ func (n *Node) startPart(config *stages.Config) (err error) {
 	self.Release = m.Engine.Part().Release
 	n.Part, err = split.Start(n.Conn, split.Config{
 		Self: self, Engine: splitEngine{m.Engine, self.Replica, config.Engine},
-		Clock: wire.NewClock(config.ClockOffset), Log: n.config.Log,
+		Clock: wire.NewClock(config.ClockOffset), Log: n.config.Log, Group: n.group,
 		Transport: transfer.Config{
 			Prefix: n.config.Prefix, NoSharedMemory: config.Transfer == transfer.NATS, SegmentDir: config.SegmentDir,
 		},

@@ -294,6 +294,7 @@ func (p *Participant) leave(cause *client.Error) {
 	}
 	p.membership, p.self.Membership, p.self.Left, p.self.Why = nil, protocol.Membership{}, p.self.Membership.Ring, cause
 	p.failed, p.claimBeat = nil, p.beats+1
+	p.leftSubject, p.leftBeat = p.prefix.Ring(cmp.Or(p.self.Group, p.self.Left)), p.beats
 	// Orchestrators must hear of the end before the jobs fail, or they would send them straight back.
 	p.updateState()
 	p.announce()

@@ -1,6 +1,6 @@
 // Package split joins the parts of a model that is split by layers.
 //
-// Every part announces its whole status to all others. The part with layer 0, the leader, claims free followers whose
+// Every part announces its whole status to all that listen (see subjects.go). The part with layer 0, the leader, claims free followers whose
 // ranges continue its own, by listing them. A follower accepts one claim at a time. Each part offers a link to the next,
 // and the last one to the leader, which closes the ring. Any fault ends a ring for all its parts, and the leader claims
 // followers again. Package engine/ring defines what travels on the links.
@@ -11,7 +11,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"log/slog"
 	"maps"
 	"slices"
@@ -70,6 +69,8 @@ type Config struct {
 	Transport transfer.Config
 	Clock     wire.Clock
 	Log       *slog.Logger
+	// Group is set for a part of package auto. It returns the part's group, and why that cannot form a ring, if it knows.
+	Group func() (name, reason string)
 }
 
 // Participant is this process's part. It is safe for concurrent use.
@@ -100,6 +101,9 @@ type Participant struct {
 	claimBeat int
 	// refusal is why an engine would not join the last ring. It is shown as the state, since the next try will probably fail too.
 	refusal string
+	// groupReason is the last from Config.Group.
+	groupReason string
+	subjects
 }
 
 type peer struct {
@@ -117,16 +121,15 @@ func Start(conn *nats.Conn, config Config) (*Participant, error) {
 		self: config.Self, peers: map[protocol.PartID]*peer{}, claimBeat: 1,
 	}
 	p.self.Version, p.self.ID, p.self.State = protocol.Version, protocol.PartID(wire.NewID()), protocol.PartJoining
-	messages := make(chan *nats.Msg, heardMessages)
-	subscription, err := conn.ChanSubscribe(prefix.Parts(), messages)
-	if err != nil {
-		return nil, fmt.Errorf("cannot subscribe to %s: %w", prefix.Parts(), err)
+	p.messages, p.subscriptions = make(chan *nats.Msg, heardMessages), map[string]*nats.Subscription{}
+	p.followGroup()
+	if err := p.listen(); err != nil {
+		return nil, err
 	}
 	p.ctx, p.stop = context.WithCancel(context.Background())
 	p.draining, p.startDraining = context.WithCancel(context.Background())
-	p.self.Hello = true
 	p.announce()
-	p.goroutines.Go(func() { p.loop(subscription, messages) })
+	p.goroutines.Go(p.loop)
 	if !config.Self.Leads() {
 		p.goroutines.Go(p.maintain)
 	}
@@ -188,14 +191,14 @@ func (p *Participant) Close() {
 	p.endpoint.Close()
 }
 
-func (p *Participant) loop(subscription *nats.Subscription, messages <-chan *nats.Msg) {
+func (p *Participant) loop() {
 	ticker := time.NewTicker(helloWait)
 	defer ticker.Stop()
 	drain, drained := p.draining.Done(), sync.OnceFunc(func() { close(p.drained) })
 	for {
 		mustAnnounce := false
 		select {
-		case message := <-messages:
+		case message := <-p.messages:
 			mustAnnounce = p.handleStatus(message.Data)
 		case <-ticker.C:
 			ticker.Reset(wire.BeatInterval)
@@ -204,12 +207,16 @@ func (p *Participant) loop(subscription *nats.Subscription, messages <-chan *nat
 		case <-p.refresh:
 			mustAnnounce = true
 		case <-p.failed:
-			p.leave(p.membership.failure())
+			// A part that leaves says why before it closes its link.
+			for range len(p.messages) {
+				mustAnnounce = p.handleStatus((<-p.messages).Data) || mustAnnounce
+			}
+			p.leave(cmp.Or(p.whyRingEnds(), p.membership.failure()))
 		case <-drain:
 			drain, p.self.Draining, mustAnnounce = nil, true, true
 		case <-p.ctx.Done():
-			_ = subscription.Unsubscribe() // fails only on a closed connection
 			p.end()
+			_ = p.subscribeTo() // only a new subscription can fail
 			return
 		}
 		if changed := p.advance(); changed || mustAnnounce {
@@ -227,6 +234,8 @@ func (p *Participant) handleStatus(message []byte) (isHello bool) {
 	switch {
 	case err != nil:
 		p.config.Log.Warn("dropped a message", "error", err)
+	case status.Group != p.self.Group && !slices.Contains(p.self.Membership.Members, status.ID):
+		delete(p.peers, status.ID)
 	case status.ID != p.self.ID && (len(p.peers) < maxPeers || p.peers[status.ID] != nil):
 		status.Engine = nil
 		status.Draining = status.Draining || status.Gone
@@ -266,6 +275,7 @@ func (p *Participant) advance() (changed bool) {
 	if err := p.config.Engine.Err(); err != nil {
 		p.self.Fault = wire.Clip(err.Error(), maxFaultBytes)
 	}
+	p.followGroup()
 	if cause := p.whyRingEnds(); cause != nil {
 		p.leave(cause)
 	}
@@ -280,10 +290,11 @@ func (p *Participant) advance() (changed bool) {
 		p.joinIfReady()
 	}
 	p.updateState()
-	return before.Ring != p.self.Membership.Ring || before.Joined != p.self.Membership.Joined || state != p.self.State
+	return p.self.Hello || before.Ring != p.self.Membership.Ring || before.Joined != p.self.Membership.Joined || state != p.self.State
 }
 
 func (p *Participant) updateState() {
+	_ = p.listen() // fails only on a closed connection
 	before := p.self.State
 	p.self.State = p.state()
 	switch {
@@ -307,7 +318,9 @@ func (p *Participant) state() string {
 		return protocol.PartDraining
 	case p.membership != nil && p.member(0).Membership.Joined:
 		return ""
-	case p.membership != nil || p.beats == 0:
+	case p.self.Group != "":
+		return cmp.Or(p.groupReason, p.refusal, protocol.PartJoining)
+	case p.membership != nil || p.beats < p.informedBeat:
 		return cmp.Or(p.refusal, protocol.PartJoining)
 	}
 	state := stateOutsideRing(&p.self, p.others())
@@ -332,8 +345,10 @@ func (p *Participant) announce() {
 	status := p.self
 	status.Engine, p.self.Hello = p.figures.Swap(nil), false
 	message, err := json.Marshal(status)
-	if err == nil {
-		err = p.conn.Publish(p.prefix.Parts(), message)
+	for _, subject := range p.audiences() {
+		if err == nil {
+			err = p.conn.Publish(subject, message)
+		}
 	}
 	if err != nil {
 		p.config.Log.Warn("cannot announce the part", "error", err)

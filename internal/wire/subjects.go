@@ -57,6 +57,18 @@ func (p Prefix) Workers() string { return p.Internal("workers") }
 // Parts carries each Part of a split model.
 func (p Prefix) Parts() string { return p.Internal("parts") }
 
+// Ring carries the heartbeats of the parts of one ring, or of one group, once more. They need not listen to all parts then.
+func (p Prefix) Ring(name string) string { return p.Internal("ring." + name + ".parts") }
+
+// AutoWorkers carries the AutoStatus of each worker with --layers auto.
+func (p Prefix) AutoWorkers() string { return p.Internal("auto.workers") }
+
+// Orders takes the Orders for one of those workers.
+func (p Prefix) Orders(id string) string { return p.Internal("auto.orders." + id) }
+
+// Dividers carries the id of each orchestrator that could give those orders.
+func (p Prefix) Dividers() string { return p.Internal("auto.dividers") }
+
 // Orchestrators carries each orchestrator's Beat.
 func (p Prefix) Orchestrators() string { return p.Internal("orchestrators") }
 

@@ -45,6 +45,9 @@ func (p *Pipeline) missingWorkers(model, lacked string) (items []Item) {
 		model = p.modelNames()[0]
 	}
 	workers := slices.DeleteFunc(slices.Clone(p.Workers), func(w metrics.Worker) bool { return w.Model != "" && w.Model != model })
+	if i := slices.IndexFunc(workers, func(w metrics.Worker) bool { return w.AutoLayers && w.State != "" && w.State != "spare" }); i >= 0 {
+		return []Item{{Finding, "The workers with --layers auto do not serve: " + workers[i].State + "."}}
+	}
 	gaps, part := p.missingLayers(workers), slices.IndexFunc(workers, func(w metrics.Worker) bool { return w.Layers != "" })
 	var stages []string
 	for _, stage := range p.stagesOf(workers, lacked) {

@@ -45,7 +45,7 @@ func (c *inquiry) proposeLayers() {
 		neighbour = i - 1
 	}
 	slow, fast := c.worker(parts[i].Replica), c.worker(parts[neighbour].Replica)
-	if slow == nil || fast == nil || parts[i].QueueWaitMS < leastShare*busyMS(parts[i]) {
+	if slow == nil || fast == nil || slow.row.AutoLayers || parts[i].QueueWaitMS < leastShare*busyMS(parts[i]) {
 		return
 	}
 	held, _ := values.ParseLayers(parts[neighbour].Layers)

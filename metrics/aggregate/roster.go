@@ -63,6 +63,18 @@ func (a *Aggregator) RemoveWorker(stage, replica string) {
 	}
 }
 
+// ForgetDeparted drops the stages that a replica no longer runs, so that they do not show as down.
+func (a *Aggregator) ForgetDeparted(replica string) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for _, stage := range append(slices.Clip(a.stages), metrics.FollowerStage) {
+		if key := (workerKey{stage, replica}); a.roster[key] != nil && a.roster[key].departed {
+			delete(a.roster, key)
+			a.series.forget(slices.Index(a.stages, stage), replica)
+		}
+	}
+}
+
 func isLabel(s string) bool { return s != "" && len(s) <= maxLabelBytes && utf8.ValidString(s) }
 
 type workerKey struct{ stage, replica string }

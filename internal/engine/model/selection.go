@@ -1,6 +1,7 @@
 package model
 
 import (
+	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -21,10 +22,17 @@ func (r Range) has(layer int) bool { return r.First <= layer && layer < r.End }
 type Selection struct {
 	exact       Range
 	part, parts int // part counts from 1
+	isAuto      bool
 }
 
-// ParseSelection reads layers such as "0-11" or "7", or a part such as "1/2".
+// Assigned is the selection "auto", once it has been given a range.
+func Assigned(r Range) Selection { return Selection{exact: r, isAuto: true} }
+
+// ParseSelection reads layers such as "0-11" or "7", a part such as "1/2", or "auto".
 func ParseSelection(text string) (Selection, error) {
+	if strings.EqualFold(strings.TrimSpace(text), "auto") {
+		return Selection{isAuto: true}, nil
+	}
 	separator := "-"
 	if strings.Contains(text, "/") {
 		separator = "/"
@@ -42,11 +50,13 @@ func ParseSelection(text string) (Selection, error) {
 	if isValid && a > 0 {
 		return Selection{part: a, parts: b}, nil
 	}
-	return Selection{}, fmt.Errorf("%q is neither a first and last layer, such as 0-11, nor a part, such as 1/2", text)
+	return Selection{}, fmt.Errorf("%q is neither a first and last layer, such as 0-11, nor a part, such as 1/2, nor auto", text)
 }
 
 // Parts is the 2 of "1/2", and zero for any other form.
 func (s Selection) Parts() int { return s.parts }
+
+func (s Selection) IsAuto() bool { return s.isAuto }
 
 // HasFirst reports whether the selection has the first layer, as the zero value does.
 func (s Selection) HasFirst() bool { return s.part <= 1 && s.exact.First == 0 }
@@ -57,6 +67,8 @@ func (m *Model) Select(s Selection) error {
 	switch {
 	case s == Selection{}:
 		return nil
+	case s == Selection{isAuto: true}:
+		return errors.New("auto gets its layers only in a running pipeline: give a range, such as 0-11, or a part, such as 1/2")
 	case s.parts > m.Layers:
 		return fmt.Errorf("%d layers do not make %d parts", m.Layers, s.parts)
 	case s.parts >= len(cuts):

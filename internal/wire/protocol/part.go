@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
@@ -17,7 +18,24 @@ const (
 	PartSpare    = "spare" // its range would fit, and another part has its place
 	PartJoining  = "joining the other parts"
 	PartDraining = "draining"
+	// PartDividing begins the states of a change that --layers auto is making.
+	PartDividing = "dividing the layers"
 )
+
+// Dividing words a state that begins with PartDividing.
+func Dividing(format string, args ...any) string {
+	return PartDividing + ": " + fmt.Sprintf(format, args...)
+}
+
+// DividingDetail is the rest of such a state.
+func DividingDetail(state string) string { return strings.TrimPrefix(state, PartDividing+": ") }
+
+func IsDividing(state string) bool { return strings.HasPrefix(state, PartDividing) }
+
+// IsFault reports whether a part's state is one that a person must fix.
+func IsFault(state string) bool {
+	return state != "" && state != PartSpare && state != PartJoining && state != PartDraining && !IsDividing(state)
+}
 
 // Errors of a KindFail frame from a leader whose ring broke. Like ErrLost, they end an attempt but not its job.
 var (
@@ -36,6 +54,8 @@ type PartStatus struct {
 	First  int `json:"first"`
 	End    int `json:"end"`
 	Layers int `json:"layers"`
+	// Group is set with --layers auto. A part forms a ring only with those of its group.
+	Group string `json:"group,omitempty"`
 	// Detail is for the engines of the other parts.
 	Detail json.RawMessage `json:"detail,omitempty"`
 
@@ -84,9 +104,7 @@ func DecodePartStatus(message []byte) (part PartStatus, err error) {
 func (p *PartStatus) Leads() bool { return p.First == 0 }
 
 // Range names the part's first and last layer, as --layers does.
-func (p *PartStatus) Range() string { return fmt.Sprintf("%d-%d", p.First, p.End-1) }
+func (p *PartStatus) Range() string { return Range{p.First, p.End}.String() }
 
 // IsFaulty reports whether State is a fault that a person must fix.
-func (p *PartStatus) IsFaulty() bool {
-	return p.State != "" && p.State != PartSpare && p.State != PartJoining && p.State != PartDraining
-}
+func (p *PartStatus) IsFaulty() bool { return IsFault(p.State) }
