@@ -207,3 +207,48 @@ func TestAJobWhoseResultWasNeverStoredIsNotAcked(t *testing.T) {
 		t.Errorf("it ran %d times, and %d jobs were poisoned", r.runsOf("a"), poisoned)
 	}
 }
+
+func TestStorageThatIsAsWantedIsNotSetAgain(t *testing.T) {
+	r := newQueueRig(t)
+	r.orchestrate(queue.Config{}).Close()
+	requests := must(r.conn.SubscribeSync("$JS.API.>"))
+	changesBy := func(config queue.Config) (subjects []string) {
+		must(0, r.conn.Flush())
+		r.orchestrate(config).Close()
+		must(0, r.conn.Flush())
+		for waiting, _, _ := requests.Pending(); waiting > 0; waiting-- {
+			if subject := must(requests.NextMsg(testTimeout)).Subject; strings.Contains(subject, ".UPDATE.") ||
+				strings.Contains(subject, ".CREATE.sluice-queue") {
+				subjects = append(subjects, strings.TrimPrefix(subject, "$JS.API."))
+			}
+		}
+		return slices.DeleteFunc(subjects, func(subject string) bool { return strings.Contains(subject, "history") })
+	}
+	if changes := changesBy(queue.Config{}); changes != nil {
+		t.Errorf("the same settings made the changes %v", changes)
+	}
+	want := []string{"STREAM.UPDATE.sluice-queue", "CONSUMER.CREATE.sluice-queue.orchestrators"}
+	if changes := changesBy(queue.Config{QueueBytes: 80 << 20, AckWait: time.Minute}); !slices.Equal(changes, want) {
+		t.Errorf("other settings made the changes %v, want %v", changes, want)
+	}
+}
+
+func TestAnOutageIsNotLoggedForEachJob(t *testing.T) {
+	r := newQueueRig(t)
+	r.orchestrate(queue.Config{ResultBytes: 100_000})
+	r.work()
+	must(must(jetstream.New(r.conn)).Publish(t.Context(), resultSubjects+"filler", make([]byte, 99_900)))
+	for i := range 12 {
+		r.enqueue(fmt.Sprint(i), "wait")
+		<-r.started
+	}
+	tries := must(r.conn.SubscribeSync(resultSubjects + "*"))
+	must(0, r.conn.Flush())
+	close(r.gate)
+	for range 12 * 8 { // by then each job has failed for long enough to warn
+		must(tries.NextMsg(testTimeout))
+	}
+	if lines := strings.Count(r.log.String(), "cannot store a result"); lines == 0 || lines > 5 {
+		t.Errorf("the log has %d lines of it", lines)
+	}
+}

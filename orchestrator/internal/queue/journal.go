@@ -63,7 +63,7 @@ func (q *Queue) writePage(ctx context.Context, entries []entry) error {
 		jobs[i] = journalEntry{e.sequence, e.key}
 	}
 	body, _ := json.Marshal(jobs) // numbers and strings cannot fail
-	ack, err := q.js.Publish(ctx, q.journalSubject(), body)
+	ack, err := q.publishAgain(ctx, q.journalSubject(), body)
 	if err == nil {
 		q.notePage(ack.Sequence, jobs)
 	}

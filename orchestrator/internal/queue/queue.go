@@ -138,7 +138,7 @@ func Start(conn *nats.Conn, pipeline Pipeline, config Config) (*Queue, error) {
 	config.OrphanTime = cmp.Or(config.OrphanTime, orphanTime)
 	js, _ := jetstream.New(conn) // only options can make it fail
 	q := &Queue{
-		config: config, prefix: wire.Prefix(config.Prefix), conn: conn, js: js, pipeline: pipeline,
+		config: config, prefix: wire.Prefix(config.Prefix), conn: conn, js: resendingJetStream{js}, pipeline: pipeline,
 		held:    heldJobs{sequences: map[uint64]bool{}, arriving: map[uint64]int{}},
 		suspect: make(chan struct{}, 1), intakeDone: make(chan struct{}), reading: semaphore.NewWeighted(resultReads),
 		storingPieces: semaphore.NewWeighted(1), records: records{running: map[uint64]runningJob{}}, warnings: limitlog.New(config.Log),
@@ -233,7 +233,7 @@ func (q *Queue) retry(ctx context.Context, what string, try func(context.Context
 		q.faults.Store(&what, fmt.Errorf("the queue cannot %s: %w", what, err))
 		if now.After(nextWarning) && ctx.Err() == nil {
 			nextWarning = now.Add(warnInterval)
-			q.config.Log.Warn("the queue cannot "+what+", and keeps trying", "error", err)
+			q.warnings.Warn(what, "the queue cannot "+what+", and keeps trying", "error", err) // each job has operations of its own
 		}
 		return false
 	})

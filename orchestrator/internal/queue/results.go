@@ -126,7 +126,7 @@ func (q *Queue) store(ctx context.Context, j queued, mine, current stored) (stor
 }
 
 func (q *Queue) compareAndSet(ctx context.Context, key wire.Key, body []byte, revision uint64) (done bool, err error) {
-	_, err = q.js.Publish(ctx, q.resultSubject(key), body, jetstream.WithExpectLastSequencePerSubject(revision))
+	_, err = q.publishAgain(ctx, q.resultSubject(key), body, jetstream.WithExpectLastSequencePerSubject(revision))
 	if isWrongRevision(err) {
 		return false, nil
 	}

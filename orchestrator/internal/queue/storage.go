@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -78,6 +79,9 @@ func (q *Queue) makeStorage(ctx context.Context, s *storage) (err error) {
 		return fmt.Errorf("look for the stream %s: %w", q.jobsStream(), err)
 	}
 	s.limits = q.limitsFor(state, 0) // the monitor takes off what the results need
+	if before := q.storage.Load(); before != nil {
+		s.limits, s.overLimits = before.limits, before.overLimits
+	}
 	results := q.resultsConfig(s.limits)
 	s.replicas = cmp.Or(q.config.Replicas, 1)
 	if q.config.Replicas == 0 && q.conn.ConnectedClusterName() != "" {
@@ -121,10 +125,7 @@ func (q *Queue) makeStorage(ctx context.Context, s *storage) (err error) {
 	}); err != nil {
 		return err
 	}
-	s.crashes, err = q.js.CreateOrUpdateKeyValue(ctx, jetstream.KeyValueConfig{
-		Bucket: q.prefix.Bucket("crashes"), MaxBytes: smallStreamBytes, TTL: 24 * time.Hour, Replicas: s.replicas,
-	})
-	if err != nil {
+	if s.crashes, err = q.makeCrashCounts(ctx, s.replicas); err != nil {
 		return err
 	}
 	if err = q.readNames(ctx, s); err != nil {
@@ -133,11 +134,40 @@ func (q *Queue) makeStorage(ctx context.Context, s *storage) (err error) {
 	if err = q.updateBulkTTL(ctx); err != nil {
 		return err
 	}
-	// No MaxDeliver: it would strand a job in the stream with no result.
-	s.consumer, err = s.jobs.CreateOrUpdateConsumer(ctx, jetstream.ConsumerConfig{
-		Durable: consumerName, AckPolicy: jetstream.AckExplicitPolicy, AckWait: q.config.AckWait, MaxAckPending: 1 << 16,
-	})
+	s.consumer, err = q.makeConsumer(ctx, s.jobs)
 	return err
+}
+
+// What is already as wanted is not set again. In a cluster each change needs the leader of the metadata, and the streams work
+// without one. So a process that starts or reconnects during an election would otherwise stand still for longer than they do.
+
+func (q *Queue) makeConsumer(ctx context.Context, jobs jetstream.Stream) (jetstream.Consumer, error) {
+	// No MaxDeliver: it would strand a job in the stream with no result.
+	config := jetstream.ConsumerConfig{
+		Durable: consumerName, AckPolicy: jetstream.AckExplicitPolicy, AckWait: q.config.AckWait, MaxAckPending: 1 << 16,
+	}
+	if old, err := q.js.Consumer(ctx, q.jobsStream(), consumerName); err == nil {
+		if has := old.CachedInfo().Config; has.AckWait == config.AckWait && has.MaxAckPending == config.MaxAckPending && has.MaxDeliver < 0 {
+			return old, nil
+		}
+	}
+	return jobs.CreateOrUpdateConsumer(ctx, config)
+}
+
+func (q *Queue) makeCrashCounts(ctx context.Context, replicas int) (jetstream.KeyValue, error) {
+	config := jetstream.KeyValueConfig{Bucket: q.prefix.Bucket("crashes"), MaxBytes: smallStreamBytes, TTL: 24 * time.Hour, Replicas: replicas}
+	if old, err := q.js.Stream(ctx, "KV_"+config.Bucket); err == nil && old.CachedInfo().Config.Replicas == replicas {
+		return q.js.KeyValue(ctx, config.Bucket)
+	}
+	return q.js.CreateOrUpdateKeyValue(ctx, config)
+}
+
+// isSetTo reports whether a stream has the wanted settings. JetStream adds metadata, and gives -1 for a limit that is not set.
+func isSetTo(has, wanted jetstream.StreamConfig) bool {
+	wanted.Metadata = has.Metadata
+	wanted.MaxConsumers, wanted.MaxMsgSize = cmp.Or(wanted.MaxConsumers, -1), cmp.Or(wanted.MaxMsgSize, -1)
+	wanted.MaxMsgs, wanted.MaxMsgsPerSubject = cmp.Or(wanted.MaxMsgs, -1), cmp.Or(wanted.MaxMsgsPerSubject, -1)
+	return reflect.DeepEqual(has, wanted)
 }
 
 // updateBulkTTL makes the bulk of large results last as long as the results do. The orchestrator makes that
@@ -190,6 +220,9 @@ func (q *Queue) makeStream(ctx context.Context, s *storage, config jetstream.Str
 		}
 		keepContents(&config, old.CachedInfo())
 		config.FirstSeq = old.CachedInfo().Config.FirstSeq
+		if isSetTo(old.CachedInfo().Config, config) {
+			return old, nil
+		}
 	} else if !errors.Is(err, jetstream.ErrStreamNotFound) {
 		return nil, fmt.Errorf("look for the stream %s: %w", config.Name, err)
 	}
