@@ -4,7 +4,9 @@ import (
 	"bufio"
 	"errors"
 	"fmt"
+	"io"
 	"net"
+	"os"
 	"slices"
 	"strings"
 	"time"
@@ -73,6 +75,9 @@ func (d ownerDialer) check(conn *peekedConn) error {
 			return silence
 		}
 	}
+	if err != nil && conn.hasEnded() {
+		return io.EOF // the server went down after its greeting, and so nobody owns its end
+	}
 	switch {
 	case err != nil:
 		return untrustedError{fmt.Sprintf("cannot tell who runs the server (%v); if you trust it, set --nats-owner %s", err, AnyOwner)}
@@ -102,4 +107,11 @@ func (c *peekedConn) awaitByte(timeout time.Duration) error {
 	}
 	_, err := c.reader.Peek(1)
 	return errors.Join(err, c.SetReadDeadline(time.Time{}))
+}
+
+// hasEnded reports whether the server has hung up. It uses up what the server has sent.
+func (c *peekedConn) hasEnded() bool {
+	_ = c.SetReadDeadline(time.Now().Add(100 * time.Millisecond)) // on a closed connection the read fails too
+	_, err := io.Copy(io.Discard, c.reader)
+	return !errors.Is(err, os.ErrDeadlineExceeded)
 }
