@@ -7,6 +7,7 @@ import (
 	"errors"
 	"os"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -75,14 +76,19 @@ func (s *segment) close() {
 	}
 }
 
-// removeIfAbandoned leaves an empty file, since its sender may be about to lock it.
+// lockTime is far more than a sender needs between making a file and locking it. One that takes longer falls back on NATS.
+const lockTime = 10 * time.Second
+
+// removeIfAbandoned leaves a new and empty file, since its sender may be about to lock it.
 func removeIfAbandoned(path string) {
 	file, sizeBytes, err := openOwn(path)
 	if err != nil {
 		return
 	}
 	defer file.Close()
-	if sizeBytes > 0 && unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB) == nil {
+	info, err := file.Stat()
+	isNew := sizeBytes == 0 && (err != nil || time.Since(info.ModTime()) < lockTime)
+	if !isNew && unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB) == nil {
 		_ = os.Remove(path) // another sweep may have been first
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+	"time"
 )
 
 func TestASegmentIsPrivateAndEndsWithItsSender(t *testing.T) {
@@ -40,6 +41,14 @@ func TestASweepLeavesASegmentThatIsNotLockedYet(t *testing.T) {
 	New(nil, Config{SegmentDir: dir}).Sweep()
 	if _, err := os.Stat(segmentPath(dir, "id")); err != nil {
 		t.Error(err)
+	}
+	// Its sender was killed before it could lock it.
+	if err := os.Chtimes(segmentPath(dir, "id"), time.Time{}, time.Now().Add(-lockTime)); err != nil {
+		t.Fatal(err)
+	}
+	New(nil, Config{SegmentDir: dir}).Sweep()
+	if left, _ := os.ReadDir(dir); len(left) > 0 {
+		t.Errorf("the sweep left %v", left)
 	}
 }
 
