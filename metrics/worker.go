@@ -84,6 +84,8 @@ type ExpertCache struct {
 	UsedBytes     int64  `json:"used_bytes"`
 	CapacityBytes int64  `json:"capacity_bytes"`
 	ModelBytes    int64  `json:"model_bytes"` // all experts of the model
+	// Pins counts the holds that passes under way have on experts, which cannot be evicted meanwhile.
+	Pins int `json:"pins,omitempty"`
 	// Warming says that it is being filled in the background, which slows jobs down.
 	Warming bool `json:"warming,omitempty"`
 	// Packed says that experts are read from a pack.

@@ -57,6 +57,11 @@ func (c *Cache) Snapshot() metrics.ExpertCache {
 		UsedBytes: c.ram.usedBytes(), CapacityBytes: c.ram.capacityBytes(), ModelBytes: c.ram.pools.allBytes(),
 		Warming: slices.ContainsFunc(c.tiers, (*tier).isWarming), HasNewPack: hasNewPack,
 	}
+	for _, t := range c.tiers {
+		for key := range t.entries {
+			s.Pins += t.entries[key].pins
+		}
+	}
 	if c.gpu.GPU != nil {
 		s.VRAM = new(c.gpu.Facts)
 	}

@@ -1,0 +1,189 @@
+//go:build integration && linux
+
+package soak
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/internal/wire/wait"
+	"github.com/sluice/sluice/metrics"
+)
+
+// eventually fails the test with the last error, unless try succeeds in time.
+func (r *report) eventually(failure string, try func(context.Context) error) {
+	r.holds(0, failure, try)
+}
+
+// holds is eventually for a state that must last for a while.
+func (r *report) holds(length time.Duration, failure string, try func(context.Context) error) {
+	waiting, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	var last error
+	for since := time.Now(); ; {
+		ctx, cancel := context.WithTimeout(context.Background(), requestTime)
+		err := try(ctx)
+		cancel()
+		if err != nil {
+			last, since = err, time.Now()
+		} else if time.Since(since) >= length {
+			return
+		}
+		if wait.Sleep(waiting, 200*time.Millisecond) != nil {
+			r.fail(failure, "%v", last)
+			return
+		}
+	}
+}
+
+// awaitWhole demands that every process is ready, and that the pipeline lists the present workers and no others.
+func (f *fleet) awaitWhole(c *client.Client) {
+	f.report.eventually("the fleet is not whole", func(ctx context.Context) error {
+		summary, err := c.Stats(ctx)
+		if err != nil {
+			return err
+		}
+		if summary.Backlog == nil || summary.Orchestrators != len(f.of(Orchestrator)) {
+			return fmt.Errorf("%d orchestrators, and the backlog %v", summary.Orchestrators, summary.Backlog)
+		}
+		var listed, present []string
+		for _, w := range summary.Workers {
+			listed = append(listed, w.Replica)
+			if w.State != "" && w.State != "spare" {
+				err = errors.Join(err, fmt.Errorf("%s: %s", w.Replica, w.State))
+			}
+		}
+		for _, m := range f.of(Worker, Part) {
+			present = append(present, m.process.name)
+		}
+		slices.Sort(listed)
+		slices.Sort(present)
+		if listed = slices.Compact(listed); !slices.Equal(listed, present) {
+			return fmt.Errorf("it lists %v, and has %v", listed, present)
+		}
+		for _, m := range f.of(Orchestrator) {
+			health, getErr := get(ctx, m.process.url+"/health")
+			if !strings.Contains(health, `"status":"ok"`) {
+				err = errors.Join(err, getErr, fmt.Errorf("%s: %s", m.process.name, health))
+			}
+		}
+		return err
+	})
+}
+
+// checkNothingLeft demands that no job, page, pin, segment or goroutine outlives the work. goroutines are those before the faults.
+func (f *fleet) checkNothingLeft(c *client.Client, goroutines map[*member]int) {
+	const figuresAge = 2500 * time.Millisecond // a worker's figures of its engine may be 2 s old
+	f.report.holds(figuresAge, "something is left", func(ctx context.Context) error {
+		summary, err := c.Stats(ctx)
+		if err != nil {
+			return err
+		}
+		return errors.Join(f.workLeft(summary), f.segmentsLeft(), f.goroutinesLeft(ctx, goroutines))
+	})
+}
+
+func (f *fleet) workLeft(s metrics.Summary) (err error) {
+	if s.Backlog == nil || s.Backlog.Pending > 0 || s.Running > 0 || s.Waiting > 0 {
+		err = fmt.Errorf("%d running jobs, %d waiting, and the backlog %+v", s.Running, s.Waiting, s.Backlog)
+	}
+	engines := map[string]*metrics.Engine{} // one stage of each worker shows it
+	for _, w := range s.Workers {
+		if w.Running > 0 {
+			err = errors.Join(err, fmt.Errorf("%s has %d jobs", w.Replica, w.Running))
+		}
+		engines[w.Replica] = cmp.Or(engines[w.Replica], w.Engine)
+	}
+	for _, m := range f.of(Worker, Part) {
+		switch e := engines[m.process.name]; {
+		case !m.HasEngine():
+		case e == nil || e.ExpertCache == nil:
+			err = errors.Join(err, fmt.Errorf("%s shows no engine", m.process.name))
+		case e.Sequences > 0 || e.KVBytes > 0 || e.ExpertCache.Pins > 0:
+			err = errors.Join(err, fmt.Errorf("%s has %d sequences, %d bytes of KV pages and %d pins",
+				m.process.name, e.Sequences, e.KVBytes, e.ExpertCache.Pins))
+		}
+	}
+	return err
+}
+
+// segmentsLeft also asks the kernel what each process has mapped or open, because a segment loses its name early.
+func (f *fleet) segmentsLeft() (err error) {
+	for _, m := range f.of(SharedMemory) {
+		if entries, readErr := os.ReadDir(string(m.disk)); readErr != nil || len(entries) > 0 {
+			err = errors.Join(err, readErr, fmt.Errorf("%s has the segments %v", m.Name, entries))
+		}
+	}
+	for _, m := range f.of(Worker, Part) {
+		folder := fmt.Sprint("/proc/", m.process.cmd.Process.Pid)
+		held, readErr := os.ReadFile(folder + "/maps")
+		files, _ := filepath.Glob(folder + "/fd/*") // the pattern is valid
+		for _, file := range files {
+			path, _ := os.Readlink(file) // it may have been closed since
+			held = fmt.Appendln(held, path)
+		}
+		segments := regexp.MustCompile(regexp.QuoteMeta(string(f.of(SharedMemory)[m.Host].disk))+`/\S+`).FindAllString(string(held), -1)
+		slices.Sort(segments)
+		allowed := 0
+		if m.Class == Part {
+			allowed = 2 // its ring's links, in and out
+		}
+		if segments = slices.Compact(segments); readErr != nil || len(segments) > allowed {
+			err = errors.Join(err, readErr, fmt.Errorf("%s holds the segments %v", m.process.name, segments))
+		}
+	}
+	return err
+}
+
+func (f *fleet) goroutinesLeft(ctx context.Context, before map[*member]int) error {
+	const lateStarters = 15 // the readers of experts, a ring's links and the like start with the first need
+	now, err := f.countGoroutines(ctx)
+	for m, count := range now {
+		if count > before[m]+lateStarters {
+			err = errors.Join(err, fmt.Errorf("%s has %d goroutines, and had %d", m.process.name, count, before[m]))
+		}
+	}
+	return err
+}
+
+func (f *fleet) countGoroutines(ctx context.Context) (map[*member]int, error) {
+	counts := map[*member]int{}
+	for _, m := range f.of(Orchestrator, Worker, Part) {
+		series, err := get(ctx, m.process.url+"/metrics")
+		if err != nil {
+			return nil, err
+		}
+		_, series, _ = strings.Cut(series, "\ngo_goroutines ")
+		count, _, _ := strings.Cut(series, "\n")
+		if counts[m], err = strconv.Atoi(count); err != nil {
+			return nil, err
+		}
+	}
+	return counts, nil
+}
+
+func get(ctx context.Context, url string) (string, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+	if err != nil {
+		return "", err
+	}
+	response, err := http.DefaultClient.Do(request)
+	if err != nil {
+		return "", err
+	}
+	defer response.Body.Close()
+	body, err := io.ReadAll(response.Body)
+	return string(body), err
+}
