@@ -84,14 +84,14 @@ func (f *fleet) awaitWhole(c *client.Client) {
 }
 
 // checkNothingLeft demands that no job, page, pin, segment or goroutine outlives the work. goroutines are those before the faults.
-func (f *fleet) checkNothingLeft(c *client.Client, goroutines map[*member]int) {
+func (f *fleet) checkNothingLeft(c *client.Client, goroutines map[*member]float64) {
 	const figuresAge = 2500 * time.Millisecond // a worker's figures of its engine may be 2 s old
 	f.report.holds(figuresAge, "something is left", func(ctx context.Context) error {
 		summary, err := c.Stats(ctx)
 		if err != nil {
 			return err
 		}
-		return errors.Join(f.workLeft(summary), f.segmentsLeft(), f.goroutinesLeft(ctx, goroutines))
+		return errors.Join(f.workLeft(summary), f.segmentsLeft(), f.requestMemoryLeft(ctx), f.goroutinesLeft(ctx, goroutines))
 	})
 }
 
@@ -147,31 +147,46 @@ func (f *fleet) segmentsLeft() (err error) {
 	return err
 }
 
-func (f *fleet) goroutinesLeft(ctx context.Context, before map[*member]int) error {
+func (f *fleet) goroutinesLeft(ctx context.Context, before map[*member]float64) error {
 	const lateStarters = 15 // the readers of experts, a ring's links and the like start with the first need
 	now, err := f.countGoroutines(ctx)
 	for m, count := range now {
 		if count > before[m]+lateStarters {
-			err = errors.Join(err, fmt.Errorf("%s has %d goroutines, and had %d", m.process.name, count, before[m]))
+			err = errors.Join(err, fmt.Errorf("%s has %.0f goroutines, and had %.0f", m.process.name, count, before[m]))
 		}
 	}
 	return err
 }
 
-func (f *fleet) countGoroutines(ctx context.Context) (map[*member]int, error) {
-	counts := map[*member]int{}
-	for _, m := range f.of(Orchestrator, Worker, Part) {
+func (f *fleet) requestMemoryLeft(ctx context.Context) error {
+	used, err := gauges(ctx, "sluice_request_memory_used_bytes", f.of(Orchestrator))
+	for m, bytes := range used {
+		if bytes > 0 {
+			err = errors.Join(err, fmt.Errorf("%s counts %.0f bytes of requests", m.process.name, bytes))
+		}
+	}
+	return err
+}
+
+func (f *fleet) countGoroutines(ctx context.Context) (map[*member]float64, error) {
+	return gauges(ctx, "go_goroutines", f.of(Orchestrator, Worker, Part))
+}
+
+// gauges reads a Prometheus series without labels from each member.
+func gauges(ctx context.Context, name string, members []*member) (map[*member]float64, error) {
+	values := map[*member]float64{}
+	for _, m := range members {
 		series, err := get(ctx, m.process.url+"/metrics")
 		if err != nil {
 			return nil, err
 		}
-		_, series, _ = strings.Cut(series, "\ngo_goroutines ")
-		count, _, _ := strings.Cut(series, "\n")
-		if counts[m], err = strconv.Atoi(count); err != nil {
-			return nil, err
+		_, series, _ = strings.Cut(series, "\n"+name+" ")
+		value, _, _ := strings.Cut(series, "\n")
+		if values[m], err = strconv.ParseFloat(value, 64); err != nil {
+			return nil, fmt.Errorf("%s of %s: %w", name, m.process.name, err)
 		}
 	}
-	return counts, nil
+	return values, nil
 }
 
 func get(ctx context.Context, url string) (string, error) {
