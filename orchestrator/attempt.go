@@ -20,8 +20,8 @@ type attempt struct {
 	id       string
 	job      *job
 	route    []*replica
-	stages   []Stage // by position
-	held     []needs // by position: what was counted in that worker's memory
+	stages   []Stage  // by position
+	held     []demand // by position: what was counted in that worker's memory
 	delivery delivery
 	nextSeq  int
 

@@ -57,7 +57,7 @@ func (d delivery) taskBytes(j *job) int {
 
 // task is a protocol.Task in JSON.
 func (d delivery) task(j *job, steps []protocol.RouteStep, hint *protocol.PrefixHint) []byte {
-	task := fmt.Appendf(make([]byte, 0, d.taskBytes(j)+512), `{"job":{"id":%q,"seed":%d,`, j.ID, j.seed)
+	task := fmt.Appendf(make([]byte, 0, d.taskBytes(j)+128), `{"job":{"id":%q,"seed":%d,`, j.ID, j.seed)
 	for _, f := range d.inTask {
 		task = append(append(task, f.member()...), ',')
 	}

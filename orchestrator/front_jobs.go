@@ -91,7 +91,7 @@ func (f *natsFront) answerJob(subject string, r *request, label client.Job, refu
 		if err != nil {
 			return err
 		}
-		return f.conn.Publish(subject, encoded)
+		return wire.Publish(f.conn, subject, encoded)
 	}))
 }
 
@@ -103,7 +103,7 @@ func (f *natsFront) reply(subject string, result client.Result) {
 		failure.Batch, failure.Metadata = result.Batch, result.Metadata
 		encoded, _ = wire.Marshal(failure) // strings and valid JSON cannot fail
 	}
-	if err := f.conn.Publish(subject, encoded); err != nil {
+	if err := wire.Publish(f.conn, subject, encoded); err != nil {
 		f.config.Log.Warn("cannot send a result", "job", loggedID(result), "error", err)
 	}
 }

@@ -10,15 +10,15 @@ import (
 
 func TestJobsWhoseSchemasDifferOnlyInSpacesGiveBackAllTheirMemory(t *testing.T) {
 	var held heldMemory
-	var all []needs
+	var all []demand
 	for _, schema := range []string{`{"type":"object"}`, `{ "type" :    "object" }`} {
 		job := &client.Job{ResponseFormat: &client.ResponseFormat{
 			Type: client.FormatJSONSchema, JSONSchema: &client.JSONSchema{Schema: json.RawMessage(schema)},
 		}}
 		r := &request{grammarBytes: footprint.GrammarBytes(job)}
 		r.grammar = grammarKeyOf(job, r)
-		all = append(all, needs{request: r})
-		held.count(needs{request: r}, +1)
+		all = append(all, demand{request: r})
+		held.count(demand{request: r}, +1)
 	}
 	for _, n := range all {
 		held.count(n, -1)

@@ -91,7 +91,7 @@ func (t *timeline) end(isRunning bool, nowNS int64) (useful interval) {
 // divide adds an attempt's useful time to the ledger, by its stages' reports.
 func (t *timeline) divide(useful interval, stages []pathStage) {
 	if t.work == nil {
-		t.work = make(metrics.Ledger, len(stages)+8)
+		t.work = metrics.Ledger{}
 	}
 	path := criticalPath{ledger: t.work, startNS: useful.fromNS, cursorNS: useful.toNS}
 	for _, stage := range stages {

@@ -72,8 +72,11 @@ func (r *replica) state() string {
 
 func (o *Orchestrator) handleWorker(message []byte) {
 	var announcement protocol.Announcement
-	// A worker of another wire version may decode only in part. That is enough to name it in the log and the stats.
-	err := json.Unmarshal(message, &announcement)
+	err := wire.DecodeJSON(message, &announcement)
+	if err != nil {
+		// This decoder is slower, but goes on after a field of the wrong type. So it can name a worker of another wire version.
+		err = json.Unmarshal(message, &announcement)
+	}
 	if err != nil && announcement.Version == protocol.Version || !wire.ValidID(announcement.Inbox) {
 		o.config.Log.Warn("dropped an unreadable announcement of a worker", "error", err)
 		return

@@ -43,36 +43,43 @@ func grammarKeyOf(job *client.Job, r *request) grammarKey {
 	return sha256.Sum256(key)
 }
 
-// on returns the needs with the job's whole footprint in one worker, or with a nil worker in one that gets all of it.
-func (n needs) on(w *worker) needs {
-	if n.encoded != nil {
-		n.footprintBytes, n.encoded = n.footprintBytes+n.encoded.footprintOn(w), nil
-	}
-	return n
+// demand is a job's memory in one worker.
+type demand struct {
+	request        *request // whose grammar the job may share with others
+	footprintBytes int64
 }
 
-func (n needs) isLarge() bool { return n.on(nil).footprintBytes+n.request.grammarBytes > smallJobBytes }
+// on returns the job's demand in one worker, or with a nil worker in one that gets all of it.
+func (n *needs) on(w *worker) demand {
+	d := demand{n.request, n.footprintBytes}
+	if n.encoded != nil {
+		d.footprintBytes += n.encoded.footprintOn(w)
+	}
+	return d
+}
+
+func (d demand) isLarge() bool { return d.footprintBytes+d.request.grammarBytes > smallJobBytes }
 
 // extraBytes is what one more job would take.
-func (h *heldMemory) extraBytes(n needs) int64 {
-	if h.grammars[n.request.grammar] > 0 {
-		return n.footprintBytes
+func (h *heldMemory) extraBytes(d demand) int64 {
+	if h.grammars[d.request.grammar] > 0 {
+		return d.footprintBytes
 	}
-	return n.footprintBytes + n.request.grammarBytes
+	return d.footprintBytes + d.request.grammarBytes
 }
 
 // count adds a job's memory with a change of +1, and removes it with -1.
-func (h *heldMemory) count(n needs, change int) {
-	bytes := int64(change) * n.footprintBytes
+func (h *heldMemory) count(d demand, change int) {
+	bytes := int64(change) * d.footprintBytes
 	before := len(h.grammars)
-	h.requests.add(n.request, change)
-	h.grammars.add(n.request.grammar, change)
-	grammarBytes := int64(len(h.grammars)-before) * n.request.grammarBytes
+	h.requests.add(d.request, change)
+	h.grammars.add(d.request.grammar, change)
+	grammarBytes := int64(len(h.grammars)-before) * d.request.grammarBytes
 	h.bytes += bytes + grammarBytes
-	if n.isLarge() {
+	if d.isLarge() {
 		h.largeBytes += bytes
 	}
-	if n.request.grammarBytes > smallJobBytes {
+	if d.request.grammarBytes > smallJobBytes {
 		h.largeBytes += grammarBytes
 	}
 }
@@ -85,18 +92,18 @@ func (rt *router) hasMemory(w *worker, job *needs) bool {
 	if w.MemoryBytes == 0 || job.request == nil {
 		return true
 	}
-	n := job.on(w)
-	held, extra := &w.held, w.held.extraBytes(n)
+	d := job.on(w)
+	held, extra := &w.held, w.held.extraBytes(d)
 	limit := w.MemoryBytes / int64(len(rt.peers)+1)
-	isOfBatch := n.request.origin.Queued || n.request.priority > 0 || held.requests[n.request] > 0
+	isOfBatch := d.request.origin.Queued || d.request.priority > 0 || held.requests[d.request] > 0
 	switch {
 	case extra > w.mostJobBytes():
 		return false
 	case held.bytes == 0:
 		return true
-	case held.largeBytes > 0 && isOfBatch && n.isLarge(), n.request.origin.Queued && !n.isLarge():
+	case held.largeBytes > 0 && isOfBatch && d.isLarge(), d.request.origin.Queued && !d.isLarge():
 		return held.bytes+extra <= limit/2 // bulk work leaves half for a large interactive job
-	case n.isLarge() && held.largeBytes > 0 && held.largeBytes+extra > limit-limit/4:
+	case d.isLarge() && held.largeBytes > 0 && held.largeBytes+extra > limit-limit/4:
 		return false
 	}
 	return held.bytes+extra <= limit

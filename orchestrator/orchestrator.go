@@ -287,9 +287,6 @@ func (o *Orchestrator) Close() {
 // send publishes a frame, and sets its SentNS if that is zero. The workers' announcements reveal a frame that is lost.
 func (o *Orchestrator) send(inbox string, frame protocol.Frame) error {
 	frame.SentNS = cmp.Or(frame.SentNS, o.clock.Now())
-	message, err := frame.Encode()
-	if err != nil {
-		return err
-	}
-	return o.conn.Publish(o.prefix.Inbox(inbox), message)
+	_, err := frame.Publish(o.conn, o.prefix.Inbox(inbox))
+	return err
 }

@@ -29,7 +29,8 @@ type prefixHash struct {
 // hashPrefixes hashes ever longer prefixes of a job's prompt: one wherever the length doubles, and one where each message or picture
 // ends. A later turn of a chat therefore has the hashes of the turn before.
 func hashPrefixes(job *client.Job, credential string) (hashes []prefixHash) {
-	hash := xxh3.NewSeed(xxh3.HashString(credential + "\x00" + job.Model + "\x00" + job.User + "\x00" + job.CacheSalt))
+	var hash xxh3.Hasher
+	hash.ResetSeed(xxh3.HashString(credential + "\x00" + job.Model + "\x00" + job.User + "\x00" + job.CacheSalt))
 	length, next, pictures := 0, prefixBytes, 0
 	mark := func(isLabel bool) {
 		endBytes := length + pictures*pictureBytes

@@ -24,18 +24,20 @@ var placeInFile = regexp.MustCompile(`^(row|job) \d+$`)
 
 // readReports returns a report for each stage of the route. That of a stage that gave none is empty. Of two, the later counts.
 func (o *Orchestrator) readReports(a *attempt, encoded []json.RawMessage) []pathStage {
-	reports := make([]protocol.Report, len(a.route))
+	path := make([]pathStage, len(a.route))
 	for _, one := range encoded {
-		var report protocol.Report
-		if err := wire.DecodeJSON(one, &report); err != nil || report.ID < 0 || report.ID >= len(reports) {
+		report := &protocol.Report{Wakes: make([]protocol.Wake, 0, 2)} // the codec would make room for ten
+		if err := wire.DecodeJSON(one, report); err != nil || report.ID < 0 || report.ID >= len(path) {
 			o.config.Log.Warn("dropped a stage's report", "job", a.job.ID, "stage_id", report.ID, "error", err)
 			continue
 		}
-		reports[report.ID] = report
+		path[report.ID].Report = report
 	}
-	path := make([]pathStage, len(reports))
 	for position, r := range a.route {
-		report := &reports[position]
+		report := path[position].Report
+		if report == nil {
+			report = new(protocol.Report)
+		}
 		report.ID, report.Name, report.Replica = position-a.job.needs.firstPosition(), r.Stage, r.worker.Replica
 		if report.ID < 0 {
 			report.ID = len(o.config.Stages)
@@ -94,6 +96,7 @@ func (o *Orchestrator) snapshot(a *attempt, encoded []json.RawMessage) *metrics.
 
 // addWork adds the work of an attempt that is over to a record, and its useful time to the job's ledger.
 func (j *job) addWork(record *metrics.Request, a *attempt, path []pathStage) metrics.Attempt {
+	record.Stats.Stages = slices.Grow(record.Stats.Stages, len(path))
 	for position, stage := range path {
 		record.AddStage(stage.Stage, stage.Experts, stage.Parts)
 		if position > 0 && path[position-1].Sent != nil && stage.Received != nil {

@@ -27,7 +27,7 @@ func (o *Orchestrator) schedule() {
 		if j.needs.onlyTokenizes {
 			holdup = metrics.Holdup{}
 		}
-		if onlySmall[model] && (j.needs.isLarge() || j.request.origin.Queued) || onlyStreamed && !j.request.streaming {
+		if onlySmall[model] && (j.needs.on(nil).isLarge() || j.request.origin.Queued) || onlyStreamed && !j.request.streaming {
 			holdup.Cause = cmp.Or(holdup.Cause, metrics.HoldupMemory)
 		}
 		if holdup.Cause != "" || o.isSuspect(j) && o.suspectIsRunning() {
@@ -78,8 +78,9 @@ func (o *Orchestrator) suspectIsRunning() bool {
 func (o *Orchestrator) bind(a *attempt) {
 	j, r := a.job, a.job.request
 	j.attempt, o.attempts[a.id] = a, a
-	for _, stage := range a.route {
-		a.held = append(a.held, j.needs.on(stage.worker))
+	a.held = make([]demand, len(a.route))
+	for position, stage := range a.route {
+		a.held[position] = j.needs.on(stage.worker)
 	}
 	o.countAttempt(a, +1)
 	if r.fingerprint.isZero() {

@@ -85,17 +85,19 @@ func isMalformed(hop protocol.RouteStep) bool {
 	return !wire.ValidID(hop.Inbox) || hop.FetchBytes > maxFetchBytes
 }
 
-func (w *Worker) parseTask(frame *protocol.Frame) (task protocol.Task, p *pool, err error) {
-	if err := wire.DecodeJSON(frame.Task, &task); err != nil {
-		return task, nil, fmt.Errorf("the first frame has no readable task: %w", err)
+// parseTask reads a first frame's task, and returns the stage that it is for.
+func (w *Worker) parseTask(frame *protocol.Frame, task *protocol.Task) (p *pool, err error) {
+	task.Route = make([]protocol.RouteStep, 0, 4) // the usual length, where the codec would make room for ten
+	if err := wire.DecodeJSON(frame.Task, task); err != nil {
+		return nil, fmt.Errorf("the first frame has no readable task: %w", err)
 	}
 	if frame.To < 0 || frame.To >= len(task.Route)-1 ||
 		slices.ContainsFunc(task.Route, isMalformed) {
-		return task, nil, errors.New("the route is malformed")
+		return nil, errors.New("the route is malformed")
 	}
 	p = w.pool(task.Route[frame.To].Stage)
 	if p == nil {
-		return task, nil, fmt.Errorf("this worker has no stage %q", wire.Clip(task.Route[frame.To].Stage, wire.MaxIDBytes))
+		return nil, fmt.Errorf("this worker has no stage %q", wire.Clip(task.Route[frame.To].Stage, wire.MaxIDBytes))
 	}
-	return task, p, nil
+	return p, nil
 }

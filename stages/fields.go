@@ -42,7 +42,10 @@ func (t *Task) completeJob() error {
 		}
 		detachJob(&t.task.Job)
 	}
-	if prompt := (&protocol.Frame{Output: promptOf(&t.task.Job)}); t.key.position == 0 && !prompt.IsEmpty() {
+	if t.key.position > 0 {
+		return nil
+	}
+	if prompt := (&protocol.Frame{Output: promptOf(&t.task.Job)}); !prompt.IsEmpty() {
 		t.mu.Lock()
 		defer t.mu.Unlock()
 		t.keepFrame(prompt)

@@ -50,13 +50,14 @@ type Task struct {
 }
 
 func (w *Worker) newTask(first *protocol.Frame) (*Task, error) {
-	task, p, err := w.parseTask(first)
+	t := &Task{worker: w, key: taskKey{first.Attempt, first.To}, resume: first.Resume}
+	var err error
+	t.pool, err = w.parseTask(first, &t.task)
 	if err != nil {
 		return nil, err
 	}
-	t := &Task{worker: w, pool: p, key: taskKey{first.Attempt, first.To}, task: task, resume: first.Resume}
 	if !t.Last() {
-		t.output.task, err = omitFields(first.Task, task.Route[first.To+1].Omit)
+		t.output.task, err = omitFields(first.Task, t.task.Route[first.To+1].Omit)
 		if err != nil {
 			return nil, fmt.Errorf("the first frame has no readable task: %w", err)
 		}

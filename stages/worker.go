@@ -292,18 +292,14 @@ func (w *Worker) unsubscribe() {
 // publish sends a frame to an inbox, and returns the message's size.
 func (w *Worker) publish(inbox string, frame *protocol.Frame) (sizeBytes int, err error) {
 	frame.SentNS = w.clock.Now()
-	message, err := frame.Encode()
-	if err != nil {
-		return 0, fmt.Errorf("cannot encode the output: %w", err)
-	}
-	err = w.conn.Publish(w.prefix.Inbox(inbox), message)
+	sizeBytes, err = frame.Publish(w.conn, w.prefix.Inbox(inbox))
 	switch {
-	case errors.Is(err, nats.ErrMaxPayload):
+	case errors.Is(err, nats.ErrMaxPayload), errors.Is(err, protocol.ErrUnencodable):
 		return 0, err
 	case err != nil:
 		return 0, protocol.ErrLost.Withf("%v", err)
 	}
-	return len(message), nil
+	return sizeBytes, nil
 }
 
 // sendControl sends a frame without output. It ignores errors, since orchestrators notice a loss from the announcements.

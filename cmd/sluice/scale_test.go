@@ -13,6 +13,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -37,7 +38,9 @@ func startCrowd(t testing.TB) *crowd {
 	cluster := startCluster(t)
 	c := &crowd{t: t, urls: strings.Split(cluster.urls, ","), brokers: cluster.nodes}
 	for _, url := range c.urls {
-		o := background(t, command(t, "orchestrator", "--nats", url, "--log-stats", "off", "--log-requests", "off"))
+		cmd := command(t, "orchestrator", "--nats", url, "--log-stats", "off", "--log-requests", "off")
+		cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+		o := background(t, cmd)
 		o.await("ready")
 		c.orchestrators = append(c.orchestrators, o)
 	}
@@ -214,10 +217,10 @@ func TestAWorkerOfALargeFleetHearsNoOther(t *testing.T) {
 
 // BenchmarkFleet grows a fleet to 1,000 workers, and prints at each size what a worker costs, and how long a job takes.
 func BenchmarkFleet(b *testing.B) {
-	const period = 6 * time.Second // a multiple of the time between two engine's figures
+	const period = 4 * time.Second // a multiple of the time between two engine's figures
 	c := startCrowd(b)
 	bare := c.relayBare()
-	for _, workers := range []int{8, 125, 250, 500, 1000} {
+	for _, workers := range []int{8, 250, 500, 1000} {
 		c.growTo(workers)
 		time.Sleep(2 * time.Second) // for the first samples of the clocks
 		fmt.Printf("%d workers\n", workers)

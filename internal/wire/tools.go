@@ -18,11 +18,14 @@ type Function struct {
 
 // Functions reads a job's tools.
 func Functions(encoded json.RawMessage) ([]Function, error) {
+	if len(encoded) == 0 {
+		return nil, nil
+	}
 	var tools []struct {
 		Type     string
 		Function Function
 	}
-	if err := json.Unmarshal(encoded, &tools); err != nil && len(encoded) > 0 {
+	if err := json.Unmarshal(encoded, &tools); err != nil {
 		const form = `tools must be an array of {"type": "function", "function": {"name", "parameters"}}`
 		if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && encoded[0] == '[' {
 			return nil, fmt.Errorf("tools%s has the wrong type, %s: %s", jsonpath.Of(encoded, wrong), wrong.Value, form)

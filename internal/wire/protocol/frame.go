@@ -5,7 +5,12 @@ package protocol
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/nats-io/nats.go"
 
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
@@ -78,17 +83,36 @@ type Frame struct {
 }
 
 // Encode returns the frame's bytes, under the current Version.
-func (f *Frame) Encode() ([]byte, error) {
+func (f *Frame) Encode() ([]byte, error) { return f.appendTo(nil) }
+
+func (f *Frame) appendTo(buffer []byte) ([]byte, error) {
 	f.Version, f.HiddenSize = Version, outputs.HiddenSize(&f.Output)
 	sizeBytes := 256 + len(f.Task) + len(f.Text) + 4*len(f.Hidden)*f.HiddenSize + len(f.Data)
 	for _, report := range f.Reports {
 		sizeBytes += len(report)
 	}
-	line, err := wire.AppendJSON(make([]byte, 0, sizeBytes), f)
+	line, err := wire.AppendJSON(slices.Grow(buffer, sizeBytes), f)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("%w: %w", ErrUnencodable, err)
 	}
 	return append(appendHidden(append(line, '\n'), f.Hidden), f.Data...), nil
+}
+
+// ErrUnencodable is the error for a frame that JSON cannot hold, such as one with a NaN.
+var ErrUnencodable = errors.New("cannot encode the output")
+
+// frameBuffers are for the frames that fit in them, which are most.
+var frameBuffers = sync.Pool{New: func() any { return new([8 << 10]byte) }}
+
+// Publish sends the frame, and returns the message's size.
+func (f *Frame) Publish(conn *nats.Conn, subject string) (sizeBytes int, err error) {
+	buffer := frameBuffers.Get().(*[8 << 10]byte)
+	defer frameBuffers.Put(buffer)
+	message, err := f.appendTo(buffer[:0])
+	if err != nil {
+		return 0, err
+	}
+	return len(message), wire.Publish(conn, subject, message)
 }
 
 // DecodeFrame reads a frame. Its Data shares memory with message.
