@@ -29,37 +29,37 @@ type split struct {
 
 func (p *split) partCount() int { return max(1, len(p.parts)) }
 
-// roomFor returns how many more passes of a kind may begin. To keep every part busy, as many chunks may be in flight as there are
-// parts, and likewise as many decode steps and express passes together. At most one of those may be an express pass.
-func (p *split) roomFor(kind passKind) (passes int) {
-	if p.isPaused {
-		return 0
-	}
-	passes = p.partCount()
+// mayBegin reports whether another pass may begin. To keep every part busy, as many chunks may be in flight as there are parts,
+// and likewise as many decode steps and express passes together. At most one of those may be an express pass.
+func (p *split) mayBegin(kind passKind) bool {
+	room := p.partCount()
 	for _, b := range p.inFlight {
 		if kind == expressPass && b.kind == expressPass {
-			return 0
+			return false
 		}
 		if (b.kind == chunkPass) == (kind == chunkPass) {
-			passes--
+			room--
 		}
 	}
-	return passes
+	return room > 0 && !p.isPaused
 }
 
-func (p *split) mayBegin(kind passKind) bool { return p.roomFor(kind) > 0 }
-
-// spread returns the size of a chunk that leaves some of the prompts to the chunks that may follow it at once. In one chunk, they
-// would keep only one part busy at a time. It is never less than the longest prompt, which might lose by reading the weights twice.
+// spread returns the size of a chunk that has one part's share of the prompts, with those in the ring. In one chunk, they would keep
+// only one part busy at a time. It is never less than the longest prompt, which might lose by reading the weights twice.
 func (p *split) spread(prompts []*call, size int) int {
 	if !p.hasSmallChunks {
 		return size
 	}
-	all, longest := 0, 0
+	rows, longest := 0, 0
 	for _, c := range prompts {
-		all, longest = all+c.table.Pending(), max(longest, c.table.Pending())
+		rows, longest = rows+c.table.Pending(), max(longest, c.table.Pending())
 	}
-	return min(size, max(longest, round.Pieces(all, max(1, p.roomFor(chunkPass)))))
+	for _, b := range p.inFlight {
+		if b.kind == chunkPass {
+			rows += b.rows()
+		}
+	}
+	return min(size, max(longest, round.Pieces(rows, p.partCount())))
 }
 
 func (p *split) drop(c *call) {

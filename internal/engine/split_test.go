@@ -228,12 +228,13 @@ func TestPromptsThatComeTogetherAreSpreadOverTheParts(t *testing.T) {
 	path := testmodel.GGUF(t, "moe", "q8_0")
 	follower := open(t, path, withLayers(t, Config{}, "1-2")).Part()
 	for name, c := range map[string]struct {
-		prompts  []int
-		chunk    int
-		offloads bool
-		want     []int // the rows of each chunk
+		prompts                []int
+		chunk                  int
+		offloads, isFirstEarly bool
+		want                   []int // the rows of each chunk
 	}{
 		"several":         {prompts: []int{10, 10, 10, 10}, want: []int{20, 20}},
+		"after one":       {prompts: []int{10, 10, 10, 10, 10, 10}, isFirstEarly: true, want: []int{10, 30}},
 		"one":             {prompts: []int{40}, want: []int{40}},
 		"one is longer":   {prompts: []int{30, 10}, want: []int{30, 10}},
 		"a chosen size":   {prompts: []int{10, 10, 10, 10}, chunk: 64, want: []int{40}},
@@ -247,6 +248,9 @@ func TestPromptsThatComeTogetherAreSpreadOverTheParts(t *testing.T) {
 			}
 			for i, tokens := range c.prompts {
 				r.start(rank.Owner{}, randomTokens(uint64(i), tokens), 1)
+				if i == 0 && c.isFirstEarly {
+					r.round()
+				}
 			}
 			for range 3 {
 				r.round()
