@@ -263,6 +263,32 @@ func TestEachFollowerHasOneLeader(t *testing.T) {
 	}
 }
 
+func TestAWholeRingHearsNoOtherPart(t *testing.T) {
+	r := newRig(t)
+	leader, follower := r.start("a", 0, 2), r.start("b", 3, 5)
+	r.wantFollowers(leader, "b")
+	r.awaitState(follower, "")
+	spare := r.start("c", 3, 5)
+	r.awaitState(spare, protocol.PartSpare)
+
+	const heartbeats = 2000 // more than the ring sends in the time for which a test may wait
+	heard := func(e *toy) uint64 {
+		if err := e.conn.Flush(); err != nil {
+			t.Fatal(err)
+		}
+		return e.conn.Stats().InMsgs
+	}
+	heard(leader)
+	heard(follower)
+	message, _ := json.Marshal(spare.Status())
+	for range heartbeats {
+		_ = spare.conn.Publish(spare.prefix.Parts(), message)
+	}
+	if outside, first, second := heard(spare), heard(leader), heard(follower); outside < heartbeats || max(first, second) >= heartbeats {
+		t.Errorf("the spare got %d messages, and the parts of the ring %d and %d", outside, first, second)
+	}
+}
+
 func TestASpareTakesTheDeadPartsPlace(t *testing.T) {
 	r := newRig(t)
 	leader, first := r.start("a", 0, 2), r.start("b", 3, 5)
