@@ -244,7 +244,7 @@ func (t *trial) isNew(workers []*worker, circumstances ...int) bool {
 
 // explain says why the free workers are in no ring.
 func (p *pool) explain() {
-	verdict := p.rest.shortage
+	verdict := p.withStranger(p.rest.shortage)
 	for _, r := range p.sortedRings() {
 		if p.isWhole(r) {
 			verdict = protocol.PartSpare
@@ -265,6 +265,14 @@ func (p *pool) describeShortage(workers []*worker, c cost) string {
 	layers := p.cuts[len(p.cuts)-1]
 	return fmt.Sprintf("too little memory: %s can hold %d of the %d layers; start another worker with --layers auto, or raise --memory",
 		strings.Join(names, ", "), layers-c.excess, layers)
+}
+
+// withStranger adds to a shortage, which may be empty, a worker that was probably meant to help.
+func (p *pool) withStranger(shortage string) string {
+	if shortage == "" || p.stranger == "" {
+		return shortage
+	}
+	return shortage + "; " + p.stranger
 }
 
 func (p *pool) seatsOf(workers []*worker, ranges []protocol.Range) (seats []protocol.Seat) {

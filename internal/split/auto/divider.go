@@ -128,6 +128,28 @@ func (d *Divider) hasRoom() bool {
 	return live < maxWorkers
 }
 
+func (d *Divider) findStrangers() {
+	replicas := map[string]map[poolKey]string{} // by the model's name
+	for key, p := range d.pools {
+		if replicas[key.model] == nil {
+			replicas[key.model] = map[poolKey]string{}
+		}
+		if name := p.someReplica(); name != "" {
+			replicas[key.model][key] = name
+		}
+	}
+	for key, p := range d.pools {
+		p.stranger = ""
+		for other, name := range replicas[key.model] {
+			if other.release != key.release {
+				p.stranger = max(p.stranger, name+" runs another release")
+			} else if other != key {
+				p.stranger = max(p.stranger, name+" has other weights, or another --kv-type or --chat-template")
+			}
+		}
+	}
+}
+
 func (d *Divider) handleBeat(id string) {
 	if id < d.id {
 		d.outrankedBeat = d.beats
@@ -136,6 +158,7 @@ func (d *Divider) handleBeat(id string) {
 		return
 	}
 	d.beats, d.lastBeat = d.beats+1, time.Now()
+	d.findStrangers()
 	for _, p := range d.pools {
 		p.beat()
 		if !wire.MemberSilence.Reached(d.outrankedBeat, d.beats) {

@@ -32,6 +32,8 @@ type pool struct {
 	rings   map[string]*ring // by group
 	cuts    []int            // nil until a capacity is known
 	epoch   int              // the highest so far
+	// stranger says why a worker with a model of the same name is in another pool, if there is one.
+	stranger string
 
 	// stirredBeat is when a worker last joined or changed, and unsettledBeat when the changes began that are yet to be dealt with.
 	stirredBeat, unsettledBeat int
@@ -169,6 +171,16 @@ func (p *pool) forget(age time.Duration) {
 	})
 }
 
+// someReplica names one of the live workers, always the same. It is empty if there is none.
+func (p *pool) someReplica() (name string) {
+	for _, w := range p.workers {
+		if w.isHeard && p.isLive(w) {
+			name = max(name, nameOf(w.Replica))
+		}
+	}
+	return name
+}
+
 func (p *pool) countLive() (count int) {
 	for _, w := range p.workers {
 		if w.isHeard && p.isLive(w) {
@@ -280,7 +292,7 @@ func (p *pool) whyNotWhole(r *ring) string {
 	for _, seat := range r.Seats {
 		switch w := p.workers[seat.Worker]; {
 		case !p.isPresent(w) && r.shortage != "":
-			return r.shortage
+			return p.withStranger(r.shortage)
 		case !p.isPresent(w):
 			return protocol.Dividing("waiting up to %v for %s, which had layers %s", p.rejoinTimeout(r), nameOf(seat.Replica), seat.Range)
 		case w.isHeard && w.Loaded != seat.Range:
