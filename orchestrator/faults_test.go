@@ -322,10 +322,10 @@ func anotherWireVersion(r *rig) {
 	o := r.orchestrator(orchestrator.Config{Stages: streaming("new"), NoWorkerTimeout: time.Millisecond})
 	_, _ = r.conn.Subscribe("sluice.internal.orchestrators", func(*nats.Msg) {
 		_ = r.conn.Publish("sluice.internal.workers",
-			[]byte(`{"v":2,"inbox":"w","replica":"future","now_ns":"late","stages":[{"stage":"new"}]}`))
+			[]byte(`{"v":99,"inbox":"w","replica":"future","now_ns":"late","stages":[{"stage":"new"}]}`))
 	})
 	r.awaitWorkers(o, 1)
-	r.failed(r.run(prompt("x")), client.ErrNoWorker, "future: wire version 2, not 1")
+	r.failed(r.run(prompt("x")), client.ErrNoWorker, "future: wire version 99, not ")
 }
 
 func theOrchestratorDies(r *rig) {

@@ -77,6 +77,7 @@ func (o *Orchestrator) handleWorker(message []byte) {
 		// This decoder is slower, but goes on after a field of the wrong type. So it can name a worker of another wire version.
 		err = json.Unmarshal(message, &announcement)
 	}
+	announcement.AdmitCustomStages()
 	if err != nil && announcement.Version == protocol.Version || !wire.ValidID(announcement.Inbox) {
 		o.config.Log.Warn("dropped an unreadable announcement of a worker", "error", err)
 		return

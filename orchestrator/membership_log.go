@@ -77,6 +77,9 @@ func (o *Orchestrator) logJoined(w *worker) {
 	switch log := o.config.Log.With(w.attributes()...); {
 	case w.Version != protocol.Version:
 		log.Warn("a worker gets no jobs: run the same version everywhere", "reason", (&replica{worker: w}).state())
+		if w.Version < protocol.Version {
+			_ = o.conn.Publish(o.prefix.Inbox(w.Inbox), protocol.Refusal()) // it is only for the worker's log
+		}
 	case !slices.ContainsFunc(o.config.allStages(), isUseful):
 		log.Warn("a worker gets no jobs: the pipeline has none of its stages", "pipeline", strings.Join(stageNames(o.config.Stages), ","))
 	default:

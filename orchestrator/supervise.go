@@ -33,8 +33,8 @@ func (o *Orchestrator) sendBeat(beat protocol.Beat) {
 }
 
 func (o *Orchestrator) handleBeat(message []byte) {
-	var beat protocol.Beat
-	if json.Unmarshal(message, &beat) != nil {
+	beat, ok := protocol.DecodeBeat(message)
+	if !ok {
 		return
 	}
 	o.mu.Lock()
@@ -52,6 +52,9 @@ func (o *Orchestrator) handleBeat(message []byte) {
 	default:
 		if _, known := o.peers[beat.Inbox]; !known {
 			o.sendBeat(protocol.Beat{Extra: true}) // so that a new orchestrator learns of this one at once
+			if mismatch := beat.Mismatch(); mismatch != "" {
+				o.config.Log.Warn("orchestrators of two versions share the jobs, and each needs workers of its own", "reason", mismatch)
+			}
 		}
 		o.peers[beat.Inbox] = o.beats
 	}

@@ -117,11 +117,14 @@ func (w *Worker) stateOf(p *pool) protocol.StageState {
 }
 
 func (w *Worker) onHeartbeat(message []byte) {
-	var beat protocol.Beat
-	if json.Unmarshal(message, &beat) != nil {
+	beat, ok := protocol.DecodeBeat(message)
+	if !ok {
 		return
 	}
 	w.mu.Lock()
+	if _, isKnown := w.lastHeard[beat.Inbox]; !isKnown && beat.Mismatch() != "" {
+		w.config.Log.Warn(protocol.RefusedWarning, "replica", w.config.Replica, "reason", beat.Mismatch())
+	}
 	w.lastHeard[beat.Inbox] = w.beats
 	for _, task := range w.tasks {
 		if beat.Gone && task.orchestrator() == beat.Inbox {

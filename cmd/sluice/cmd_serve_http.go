@@ -40,6 +40,7 @@ func (s *serverState) health() httpapi.Health {
 		return *cmp.Or(s.loading.Load(), &httpapi.Health{Status: "loading"})
 	}
 	state, fault := s.node.State()
+	skew, isShutOut := s.node.Skew.State(time.Now())
 	switch {
 	case fault != nil:
 		return httpapi.Health{Status: "error", Message: fault.Error()}
@@ -47,9 +48,11 @@ func (s *serverState) health() httpapi.Health {
 		return httpapi.Health{Status: "error", Message: "no connection to NATS", IsOutage: true}
 	case s.node.Orchestrator != nil:
 		return s.orchestratorHealth()
+	case isShutOut: // which a restart would not mend
+		return httpapi.Health{Status: "ok", Message: skew}
 	}
 	// A spare is ready, or whoever replaces a part would wait for ever to stop the old one.
-	return httpapi.Health{Status: "ok", Serving: state == "" || state == protocol.PartSpare, Message: state}
+	return httpapi.Health{Status: "ok", Serving: state == "" || state == protocol.PartSpare, Message: cmp.Or(state, skew)}
 }
 
 // orchestratorHealth does not make a fault of the queue an error: direct jobs go on, and a restart would not mend it.

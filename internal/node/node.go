@@ -19,6 +19,7 @@ import (
 	"github.com/sluice/sluice/internal/host/cores"
 	"github.com/sluice/sluice/internal/host/load"
 	"github.com/sluice/sluice/internal/node/broker"
+	"github.com/sluice/sluice/internal/node/skew"
 	"github.com/sluice/sluice/internal/node/tap"
 	"github.com/sluice/sluice/internal/node/tracing"
 	"github.com/sluice/sluice/internal/split"
@@ -50,6 +51,7 @@ type Node struct {
 	Shared       *Shared            // the models that load for their first jobs
 	Part         *split.Participant // if the model is split
 	Auto         *Auto              // with --layers auto, in place of Model and Part
+	Skew         *skew.Watch        // in a worker's process without an orchestrator
 
 	config  Config
 	server  *broker.Server
@@ -125,6 +127,9 @@ func (n *Node) Orchestrate(config orchestrator.Config) (err error) {
 func (n *Node) Work(model *Model, config stages.Config) (err error) {
 	n.Model = model
 	defer n.endLoading()
+	if err := n.watchSkew(len(model.Specs) > 0); err != nil {
+		return err
+	}
 	config.MemoryBytes = n.divideAllowance(model.allowanceBytes())
 	inbox := wire.NewID()
 	if model.Leases != nil {
@@ -148,6 +153,19 @@ func (n *Node) Work(model *Model, config stages.Config) (err error) {
 	if err == nil {
 		model.worker, n.workers = worker, append(n.workers, worker)
 	}
+	return err
+}
+
+// watchSkew starts Skew, unless the node has that or an orchestrator. Workers with stages warn by themselves.
+func (n *Node) watchSkew(hasStages bool) (err error) {
+	if n.Skew != nil || n.Orchestrator != nil {
+		return nil
+	}
+	log := n.config.Log
+	if hasStages {
+		log = slog.New(slog.DiscardHandler)
+	}
+	n.Skew, err = skew.Start(n.Conn, wire.Prefix(n.config.Prefix), log)
 	return err
 }
 

@@ -258,6 +258,9 @@ func (s *Shared) whenLoaded(m *member, spec stages.Spec) stages.Stage {
 func (n *Node) WorkShared(s *Shared, config stages.Config) error {
 	n.Shared = s
 	defer n.endLoading()
+	if err := n.watchSkew(true); err != nil {
+		return err
+	}
 	replica, _, err := protocol.NameWorker(config.Replica)
 	if err != nil {
 		return err

@@ -442,10 +442,10 @@ func TestDraining(t *testing.T) {
 }
 
 func FuzzAnnouncement(f *testing.F) {
-	const leader = `{"v":1,"id":"x","fingerprint":"f1","release":"v1","first":0,"end":3,"layers":6,`
+	const leader = `{"v":2,"id":"x","fingerprint":"f1","release":"v1","first":0,"end":3,"layers":6,`
 	f.Add([]byte(leader + `"seat":{"ring":"r","members":["x","me"]}}`))
 	f.Add([]byte(leader + `"seat":{"ring":"r","members":["y","me"]}}`))
-	f.Add([]byte(`{"v":2,"id":"x","first":0,"end":3000000000,"layers":3000000000,"seat":7}`))
+	f.Add([]byte(`{"v":99,"id":"x","first":0,"end":3000000000,"layers":3000000000,"seat":7}`))
 	f.Fuzz(func(t *testing.T, message []byte) {
 		status, err := protocol.DecodePartStatus(message)
 		if err != nil || status.ID == "me" {

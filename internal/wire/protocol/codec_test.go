@@ -77,7 +77,7 @@ func TestTheCodecAgreesWithEncodingJSON(t *testing.T) {
 func newLike(pointer any) any { return reflect.New(reflect.TypeOf(pointer).Elem()).Interface() }
 
 func TestAnUnreadableFrameIsNotQuoted(t *testing.T) {
-	for _, message := range []string{`{"v":1,"tokens":"private"}`, `{"v":1,"text":private}`, `{"v":2,"text":"private"}`} {
+	for _, message := range []string{`{"v":1,"tokens":"private"}`, `{"v":1,"text":private}`, `{"v":9,"text":"private"}`} {
 		if _, err := DecodeFrame([]byte(message)); err == nil || strings.Contains(err.Error(), "private") {
 			t.Errorf("%s: %v", message, err)
 		}

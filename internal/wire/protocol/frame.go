@@ -17,9 +17,6 @@ import (
 	"github.com/sluice/sluice/internal/wire/outputs"
 )
 
-// Version is the version of the messages between orchestrators and workers. Peers must have the same.
-const Version = 1
-
 // The kinds of Frame.
 const (
 	KindData   = "data"   // to the next hop: output, a hand-off or the end
@@ -82,11 +79,11 @@ type Frame struct {
 	RoomBytes *int `json:"room_bytes,omitempty"`
 }
 
-// Encode returns the frame's bytes, under the current Version.
+// Encode returns the frame's bytes.
 func (f *Frame) Encode() ([]byte, error) { return f.appendTo(nil) }
 
 func (f *Frame) appendTo(buffer []byte) ([]byte, error) {
-	f.Version, f.HiddenSize = Version, outputs.HiddenSize(&f.Output)
+	f.Version, f.HiddenSize = baseVersion, outputs.HiddenSize(&f.Output)
 	sizeBytes := 256 + len(f.Task) + len(f.Text) + 4*len(f.Hidden)*f.HiddenSize + len(f.Data)
 	for _, report := range f.Reports {
 		sizeBytes += len(report)
@@ -122,7 +119,7 @@ func DecodeFrame(message []byte) (*Frame, error) {
 	if err := wire.DecodeJSON(line, frame); err != nil {
 		return nil, fmt.Errorf("unreadable frame: %w", err)
 	}
-	if frame.Version != Version {
+	if frame.Version < baseVersion || frame.Version > Version {
 		return nil, fmt.Errorf("a frame has wire version %d, and this program speaks %d", frame.Version, Version)
 	}
 	data, err := frame.takeHidden(data)

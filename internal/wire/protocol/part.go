@@ -97,6 +97,10 @@ func DecodePartStatus(message []byte) (part PartStatus, err error) {
 	if !wire.ValidID(string(part.ID)) || part.First < 0 || part.First >= part.End || part.End > part.Layers {
 		return part, errors.New("a part's announcement has no id, or no range of layers")
 	}
+	if part.Version != Version {
+		part.State = fmt.Sprintf("%s, with layers %s, speaks wire version %d, not %d",
+			wire.Clip(part.Replica, MaxReplicaBytes), part.Range(), part.Version, Version)
+	}
 	return part, nil
 }
 
