@@ -73,6 +73,9 @@ func (n *Node) WorkAuto(ctx context.Context, file *gguf.File, config AutoConfig)
 	}
 	config.Engine.Log, config.Engine.Threads = cmp.Or(config.Engine.Log, n.config.Log), cmp.Or(config.Engine.Threads, cores.Usable())
 	config.Vision = cmp.Or(config.Vision, VisionOff)
+	if err := n.watchSkew(false); err != nil {
+		return err
+	}
 	a := &Auto{node: n, config: config}
 	// The budget is fixed now, so that every range that it has offered to hold will load.
 	a.sizes = planner.Sizes{CacheBytes: config.Engine.Experts.CacheBytes, CacheShare: config.Engine.Experts.CacheShare}
@@ -305,7 +308,7 @@ func (a autoHolder) Load(ctx context.Context, layers protocol.Range) error {
 		m.TuneRuntime()
 	}
 	n := a.node
-	part := &Node{Conn: n.Conn, Orchestrator: n.Orchestrator, config: n.config, cores: n.cores, group: a.group}
+	part := &Node{Conn: n.Conn, Orchestrator: n.Orchestrator, Skew: n.Skew, config: n.config, cores: n.cores, group: a.group}
 	if err := part.Work(m, a.config.Worker); err != nil {
 		part.closeWork()
 		return err
