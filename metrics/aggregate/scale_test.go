@@ -3,8 +3,13 @@ package aggregate
 import (
 	"runtime"
 	"slices"
+	"strconv"
 	"testing"
 	"time"
+
+	dto "github.com/prometheus/client_model/go"
+
+	"github.com/sluice/sluice/metrics"
 )
 
 func liveHeapBytes() int64 {
@@ -57,4 +62,24 @@ func BenchmarkMillionRequests(b *testing.B) {
 		b.ReportMetric(float64(took[9])/tenth, "last-ns/request")
 		same(b, 10*tenth, f.Summary().Requests)
 	}
+}
+
+func TestTheSeriesOfEdgesDoNotGrowWithThePairsOfWorkers(t *testing.T) {
+	const workers = 400 // with three stages each
+	f := newFixture()
+	for i := range workers {
+		f.announce(strconv.Itoa(i))
+	}
+	for i := range 1000 {
+		var job metrics.Request
+		job.AddEdge(metrics.Edge{ToStage: 1, FromReplica: strconv.Itoa(i % workers), ToReplica: strconv.Itoa(i / workers), Transport: "nats"})
+		f.finish(job, time.Millisecond, nil)
+	}
+	same(t, 3*(workers+1), len(f.Summary().Workers)) // the fixture has one
+	same(t, 257, len(f.series.edges))
+	var rest dto.Metric
+	if err := f.series.edges[route{to: 1, fromReplica: "other", toReplica: "other", transport: "nats"}].size.Write(&rest); err != nil {
+		t.Fatal(err)
+	}
+	same(t, 1000-256, rest.GetHistogram().GetSampleCount())
 }

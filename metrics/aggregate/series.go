@@ -14,6 +14,8 @@ const (
 	maxObservedTransfers = 1 << 17
 	// An edge with more than maxInlineTransfers is observed in the background, since the caller holds up all jobs.
 	maxInlineTransfers = 1 << 10
+	// maxEdges bounds the pairs of replicas that have series of their own, of which a fleet has its size squared.
+	maxEdges = 256
 )
 
 // series holds the histograms. The aggregator's lock guards its maps.
@@ -147,6 +149,9 @@ func (h *series) stage(key stageReplica, name string) prometheus.Histogram {
 }
 
 func (h *series) edge(r route, names []string) *edgeSeries {
+	if h.edges[r] == nil && len(h.edges) >= maxEdges {
+		r.fromReplica, r.toReplica = "other", "other"
+	}
 	if held := h.edges[r]; held != nil {
 		return held
 	}

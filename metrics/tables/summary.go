@@ -143,9 +143,36 @@ func stageSummaryGrid(stages []metrics.StageSummary) *grid {
 	return g
 }
 
+// A terminal shows no more workers than this, in rows and in columns.
+const maxWorkerRows, maxWorkerColumns = 48, 8
+
+// groupWorkers adds up the replicas that have the same stage, model, layers and state.
+func groupWorkers(workers []metrics.Worker) (groups []metrics.Worker) {
+	var sizes []int
+	for _, w := range workers {
+		i := slices.IndexFunc(groups, func(g metrics.Worker) bool {
+			return g.Stage == w.Stage && g.Model == w.Model && g.Layers == w.Layers && g.State == w.State
+		})
+		if i < 0 {
+			groups, sizes = append(groups, w), append(sizes, 1)
+			continue
+		}
+		sizes[i]++
+		g := &groups[i]
+		g.Replica, g.Host, g.Leader = fmt.Sprint(sizes[i], " workers"), "", ""
+		g.Running, g.Capacity = g.Running+w.Running, g.Capacity+w.Capacity
+	}
+	return groups
+}
+
 func workerGrid(s metrics.Summary) *grid {
 	g := &grid{title: "Workers", heads: []string{"stage", "host", "model", "jobs", "state"}}
-	for _, w := range s.Workers {
+	workers := s.Workers
+	if len(workers) > maxWorkerRows {
+		workers = groupWorkers(workers)
+		g.notes = append(g.notes, "Workers that are alike share a row. `sluice stats --json` lists each.")
+	}
+	for _, w := range workers {
 		jobs, state := fmt.Sprint(w.Running, " / ", w.Capacity), cmp.Or(w.State, "ready")
 		if w.Stage == metrics.FollowerStage {
 			jobs = ""
@@ -182,7 +209,12 @@ func describeShare(share *metrics.Share) string {
 func engineGrid(all []metrics.Worker) *grid {
 	type worker = metrics.Worker
 	workers := slices.DeleteFunc(slices.Clone(all), func(w worker) bool { return w.Engine == nil })
-	g := &grid{title: "Memory", heads: each(workers, func(w worker) string { return w.Replica })}
+	g := &grid{title: "Memory"}
+	if len(workers) > maxWorkerColumns {
+		g.notes = append(g.notes, fmt.Sprintf("These are %d of %d workers. `sluice stats --json` has all.", maxWorkerColumns, len(workers)))
+		workers = workers[:maxWorkerColumns]
+	}
+	g.heads = each(workers, func(w worker) string { return w.Replica })
 	addEach(g, workers, "share", func(w worker) string { return describeShare(w.Engine.Share) })
 	addEach(g, workers, "loads", func(w worker) string { return count(cmp.Or(w.Engine.Share, &metrics.Share{}).Loads) })
 	addEach(g, workers, "kv_sequences", func(w worker) string { return count(w.Engine.Sequences) })

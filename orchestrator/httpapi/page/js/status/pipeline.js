@@ -6,17 +6,31 @@ import { coloured } from "../colours.js";
 import { byId, element, meter, note, say, show } from "../dom.js";
 import { ABSENT, dotted, duration, edgeMS, number, percent, processOf, size, sum } from "../format.js";
 
+const MAX_WORKER_LINES = 12;
+
 /**
- * One line for each process, unless the replicas of its models differ in their state.
- * @param {Worker[]} workers of one stage
+ * One line for each process, unless the replicas of its models differ in their state. In a large fleet, those with a state come first.
+ * @param {Worker[]} workers of one stage, or of one range of layers
+ * @param {(alike: Worker[]) => string} activity of a process that has no state
  */
-function workerLines(workers) {
-  const nameOf = (/** @type {Worker} */ w) => dotted(processOf(w.replica, w.model), w.state);
-  return [...new Set(workers.map(nameOf))].map((name) => {
-    const alike = workers.filter((w) => nameOf(w) === name);
-    const running = sum(alike.map((w) => w.running));
-    return alike[0].state ? note(name, true) : note(dotted(name, running ? `${running} running` : "idle"));
-  });
+function workerLines(workers, activity) {
+  /** @type {Map<string, Worker[]>} */
+  const byName = new Map();
+  for (const w of workers) {
+    const name = dotted(processOf(w.replica, w.model), w.state);
+    byName.set(name, [...byName.get(name) ?? [], w]);
+  }
+  const groups = [...byName];
+  if (groups.length > MAX_WORKER_LINES) groups.sort(([, a], [, b]) => Number(!a[0].state) - Number(!b[0].state));
+  const lines = groups.slice(0, MAX_WORKER_LINES).map(([name, alike]) =>
+    alike[0].state ? note(name, true) : note(dotted(name, activity(alike))));
+  return groups.length > lines.length ? [...lines, note(`and ${groups.length - lines.length} more`)] : lines;
+}
+
+/** @param {Worker[]} workers */
+function runningJobs(workers) {
+  const running = sum(workers.map((w) => w.running));
+  return running ? `${running} running` : "idle";
 }
 
 /** @param {Summary} summary @param {Rates} rates @param {StageSummary} stage */
@@ -33,7 +47,7 @@ function stageBox(summary, rates, stage) {
     element("h3", "", stage.stage),
     element("p", "value", number(workers.length ? live : undefined), element("small", "", hasTokens ? ` tokens/s ${side}` : " jobs/s")),
     speed !== undefined && note(`${number(speed)} tokens/s while it works`),
-    workers.length ? workerLines(workers) : note("no worker", true),
+    workers.length ? workerLines(workers, runningJobs) : note("no worker", true),
   ), stage.stage);
 }
 
@@ -87,7 +101,6 @@ export function drawParts(summary) {
   show(byId("parts"), ranges.flatMap((layers) => {
     const parts = held.filter((p) => p.layers === layers);
     const share = workMS(held) ? workMS(parts) / workMS(held) : undefined;
-    const workers = new Map(summary.workers.filter((w) => w.layers === layers).map((w) => [w.replica, w.state]));
     const hops = summary.edges.filter((e) => e.from_layers === layers && ranges.includes(e.to_layers ?? ""));
     const box = element("div", "stage",
       element("h3", "", `layers ${layers}`),
@@ -97,7 +110,7 @@ export function drawParts(summary) {
         const ms = sum(parts.map((p) => p[name] ?? 0));
         return ms > 0 && note(`${duration(ms)} ${what}`);
       }),
-      [...workers].map(([replica, state]) => note(dotted(replica, state), Boolean(state))));
+      workerLines(summary.workers.filter((w) => w.layers === layers), () => ""));
     const amount = hops.length ? `${size(sum(hops.map((e) => e.size_bytes)))} to ${hops[0].to_layers}` : ABSENT;
     return [coloured(box, 1), edgeBox(amount, false, hops, "")];
   }));

@@ -54,11 +54,15 @@ export class Rates {
    * @param {keyof Flow} name
    */
   ofFlow(stage, name) {
-    return this.#perSecond((before, after) => sum(after.workers.filter((w) => w.stage === stage).map((worker) => {
-      const earlier = before.workers.find((w) => w.stage === stage && w.replica === worker.replica);
-      if (!earlier) return 0; // its counter may be hours old
-      const [from, to] = [earlier, worker].map((w) => w.flow?.[name] ?? 0);
-      return to < from ? to : to - from; // it fell because the worker started again
-    })));
+    const counters = (/** @type {Summary} */ { workers }) =>
+      new Map(workers.filter((w) => w.stage === stage).map((w) => [w.replica, w.flow?.[name] ?? 0]));
+    return this.#perSecond((before, after) => {
+      const earlier = counters(before);
+      return sum([...counters(after)].map(([replica, to]) => {
+        const from = earlier.get(replica);
+        if (from === undefined) return 0; // its counter may be hours old
+        return to < from ? to : to - from; // it fell because the worker started again
+      }));
+    });
   }
 }
