@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/sluice/sluice/internal/checkpoint"
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/engine/experts"
 	"github.com/sluice/sluice/internal/engine/experts/trace"
@@ -32,7 +33,15 @@ type expertModel struct {
 	files experts.Files
 }
 
-func openExperts(ctx context.Context, a *app, flags *modelFlags, options experts.Options) (_ *expertModel, err error) {
+func openExperts(ctx context.Context, a *app, flags *modelFlags, options experts.Options) (*expertModel, error) {
+	return openExpertsOf(ctx, a, flags, options, model.Selection{})
+}
+
+// openExpertsOf opens some layers of the model, and downloads no others.
+func openExpertsOf(ctx context.Context, a *app, flags *modelFlags, options experts.Options, layers model.Selection) (_ *expertModel, err error) {
+	if layers != (model.Selection{}) {
+		flags.part = &checkpoint.Part{}
+	}
 	file, err := flags.open(ctx, a)
 	if err != nil {
 		return nil, err
@@ -48,6 +57,15 @@ func openExperts(ctx context.Context, a *app, flags *modelFlags, options experts
 	}
 	if described.Experts == 0 {
 		return nil, fmt.Errorf("%s is a dense model: it has no experts", file.Path)
+	}
+	if err := described.Select(layers); err != nil {
+		return nil, fmt.Errorf("--layers: %w", err)
+	}
+	if described.ExpertShape.Sizes(options).All == 0 {
+		return nil, fmt.Errorf("layers %s of %s have no experts", described.Range, file.Path)
+	}
+	if err := file.Fetch(ctx, described.Tensors(described.Range)); err != nil {
+		return nil, err
 	}
 	options.CacheDir = flags.cacheDir
 	files, err := options.Files(file, described.ExpertShape)

@@ -16,6 +16,7 @@ import (
 
 type packFlags struct {
 	model                  modelFlags
+	part                   engineFlags // only its layers
 	output, trace, profile string
 }
 
@@ -33,6 +34,7 @@ in --trace or from 'sluice experts calibrate'; with neither, they keep the model
 	}
 	defer commandGroup.open(cmd.Flags())()
 	f.model.register(cmd.Flags())
+	f.part.registerLayers(cmd.Flags(), "pack only the experts of a worker with these --layers, such as 0-11, or 1/2 for the first half")
 	cmd.Flags().VarP(filePath(&f.output, ""), "output", "o",
 		"file to write (default: one in --cache-dir, where it is found without --pack)")
 	cmd.Flags().Var(filePath(&f.trace, ""), "trace", "routing trace file to order the experts by")
@@ -42,7 +44,8 @@ in --trace or from 'sluice experts calibrate'; with neither, they keep the model
 
 func (f *packFlags) run(cmd *cobra.Command, a *app, args []string) error {
 	f.model.model = f.model.named(args)
-	m, err := openExperts(cmd.Context(), a, &f.model, experts.Options{Pack: f.output, Profile: pathOrWord(f.profile)})
+	options := experts.Options{Pack: f.output, Profile: pathOrWord(f.profile)}
+	m, err := openExpertsOf(cmd.Context(), a, &f.model, options, f.part.engine.Layers)
 	if err != nil {
 		return err
 	}

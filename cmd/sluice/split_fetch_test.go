@@ -68,8 +68,20 @@ func TestPartialPartsGiveTheWholeFilesTokens(t *testing.T) {
 		}
 	}
 
-	start(hubtest.Repo, "--layers", "0-1")
-	start(hubtest.Repo, "--layers", "2")
+	tooSmall := start(hubtest.Repo, "--layers", "0-1", "--memory", "1MiB")
+	if tooSmall.exitStatus() != exitFailed {
+		t.Error(tooSmall.wholeLog())
+	}
+	shared.expectLayers("")
+
+	pack := shared.must("experts", "pack", hubtest.Repo, "--layers", "1-2")
+	leader, middle := start(hubtest.Repo, "--layers", "0-1"), start(hubtest.Repo, "--layers", "2")
+	if from := leader.await("offloading experts")["from"]; from == pack {
+		t.Error("the leader reads a pack that lacks one of its layers")
+	}
+	if from := middle.await("offloading experts")["from"]; from != pack {
+		t.Errorf("a part reads %v, and not the pack of its layers", from)
+	}
 	last := start(path, "--layers", "3")
 	last.awaitServing()
 	expectSameAnswer()
@@ -79,7 +91,7 @@ func TestPartialPartsGiveTheWholeFilesTokens(t *testing.T) {
 	last.kill()
 	start(hubtest.Repo, "--layers", "3").awaitServing() // which writes to the file from which the others read their experts
 	expectSameAnswer()
-	shared.list().expect(t, map[string]string{hubtest.Repo + ":Q8_0": "part"})
+	shared.expectLayers("0-3")
 }
 
 func TestAPartIsPulledListedCheckedAndRemoved(t *testing.T) {
@@ -95,7 +107,10 @@ func TestAPartIsPulledListedCheckedAndRemoved(t *testing.T) {
 	}
 	c.run("run", "--model", partial, "Hi").expectSaying(t, exitFailed, "holds only some layers")
 
-	c.must("experts", "pack", path)
+	packOfPart, packOfWhole := c.must("experts", "pack", hubtest.Repo, "--layers", "2/2"), c.must("experts", "pack", path)
+	if sizes := sizesBelow(t, c.own); sizes[packOfPart] > sizes[packOfWhole]*51/100 {
+		t.Errorf("the pack of half the layers has %d of %d bytes", sizes[packOfPart], sizes[packOfWhole])
+	}
 	c.list().expect(t, map[string]string{hubtest.Repo + ":Q8_0": "part, pack"})
 	c.run("models", "verify").expectSaying(t, 0, "2 ok")
 	content, err := os.ReadFile(partial)
@@ -116,6 +131,7 @@ func TestAPartOfACheckpointIsListedAndRemoved(t *testing.T) {
 	c := newCaches(t, os.DirFS(testmodel.Dir(t, "dense")))
 	c.must("pull", hubtest.Repo, "--layers", "1/2")
 	c.list().expect(t, map[string]string{hubtest.Repo: "partial, part, part q8_0"})
+	c.run("models", "list").expectSaying(t, 0, "settings", "part of conversion q8_0, layers 0")
 	c.run("models", "verify").expectSaying(t, 0, "2 ok")
 	c.must("models", "rm", hubtest.Repo, "--only", "part", "--yes")
 	c.list().expect(t, map[string]string{hubtest.Repo: "partial"})

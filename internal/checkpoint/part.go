@@ -44,6 +44,9 @@ func OpenPart(ctx context.Context, model string, part Part, options Options) (*g
 			return nil, err
 		}
 	}
+	if l.revision != nil {
+		r.Log.Info("a part fetches only its own layers", "model", l.revision.Repo, "revision", l.revision.Commit[:revisionDigits])
+	}
 	if r.Verify {
 		if err := r.dropDamaged(ctx, l); err != nil {
 			return nil, err

@@ -227,7 +227,7 @@ func newEngine(ctx context.Context, file *gguf.File, config Config) (*Engine, er
 	if err != nil {
 		return nil, err
 	}
-	if err := file.Fetch(ctx, m.Tensors(m.Range)); err != nil {
+	if err := fetchIfItFits(ctx, file, m, config); err != nil {
 		return nil, err
 	}
 	log := cmp.Or(config.Log, slog.New(slog.DiscardHandler))

@@ -113,7 +113,9 @@ func TestAdviceFollowsTheEvidence(t *testing.T) {
 		"a server's own folder": {"expert_wait", unpacked(defaultURL, metrics.HiddenDir),
 			"with its --cache-dir in place of DIR, run `sluice experts pack --model org/m --cache-dir DIR`", Pack},
 		"a run's own folder": {"expert_wait", unpacked("", "/my files"), "faster, run `sluice experts pack --model org/m --cache-dir '/my files'`", Pack},
-		"a new pack":         {"expert_wait", func(s *scene) { unpacked(defaultURL, "")(s); s.cache.HasNewPack = true }, "Restart a, so that", UsePack},
+		"a part's pack": {"expert_wait", func(s *scene) { unpacked("", "")(s); s.Workers[0].Layers = "4-7" },
+			"run `sluice experts pack --model org/m --layers 4-7`", Pack},
+		"a new pack": {"expert_wait", func(s *scene) { unpacked(defaultURL, "")(s); s.cache.HasNewPack = true }, "Restart a, so that", UsePack},
 		"a worker that must pair": {"queue", func(s *scene) {
 			s.job.ErrorCode, s.Stages = noWorker, []string{prefill}
 			s.Models = map[string]metrics.ModelFlags{"": {Model: "org/m", CacheDir: metrics.HiddenDir, ImageMaxTokens: 512}}

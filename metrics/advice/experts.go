@@ -36,7 +36,7 @@ func (c *inquiry) proposePack(w *worker) {
 	case cache.HasNewPack:
 		c.propose(UsePack, "Restart %s, so that it reads its experts from the new pack.", w.name)
 	default:
-		command := sentences("sluice experts pack", modelFlag(m), flagIfSet("--cache-dir", m.CacheDir))
+		command := sentences("sluice experts pack", modelFlag(m), flagIfSet("--cache-dir", m.CacheDir), flagIfSet("--layers", w.row.Layers))
 		if c.URL == "" {
 			c.propose(Pack, "To read experts faster, run `%s`.", command)
 			return

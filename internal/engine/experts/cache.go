@@ -168,7 +168,7 @@ func (c *Cache) logOffloading() {
 	c.log.Info("offloading experts", "cached", c.ram.slots(), "of", c.own.Len()+c.drafts.Len(), "policy", c.opts.Policy,
 		"reads", reads, "from", strings.Join(paths, " and "))
 	if !c.inRAM.drives.arePacks() && c.opts.Pack != Off {
-		c.log.Info("a pack would make misses cheaper: run 'sluice experts pack' once, with this --model and --cache-dir",
+		c.log.Info("a pack would make misses cheaper: run 'sluice experts pack' once, with this --model, --cache-dir and --layers",
 			"disk", memory.FormatSize(c.shape.packBytes()))
 	}
 }

@@ -37,12 +37,20 @@ func (o Options) Files(model *gguf.File, shape Shape) (Files, error) {
 	}
 	files := Files{
 		Model:   profile.Model{Fingerprint: fingerprint, Keys: shape.layout().Keys()},
-		Profile: place(o.Profile, "profile.json"), Pack: place(o.Pack, "experts.pack"),
+		Profile: place(o.Profile, "profile.json"), Pack: place(o.Pack, shape.packName()),
 	}
 	if files.Profile != "" {
 		files.Classifier, files.Clusters = files.Profile+".classifier", files.Profile+".clusters"
 	}
 	return files, err
+}
+
+// packName has the layers of a part, since several may share a folder.
+func (s Shape) packName() string {
+	if s.before+s.after == 0 {
+		return "experts.pack"
+	}
+	return fmt.Sprintf("experts-%d-%d.pack", s.before, len(s.Layers)-s.after-1)
 }
 
 func (o Options) folderOf(fingerprint string) string {

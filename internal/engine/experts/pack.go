@@ -18,7 +18,7 @@ import (
 	"github.com/sluice/sluice/internal/host/wholefile"
 )
 
-// WritePack makes a pack of the model's experts at path. It replaces no file but an earlier pack.
+// WritePack makes a pack of the model's experts at path, or of those of a [Shape.Part]. It replaces no file but an earlier pack.
 func WritePack(
 	ctx context.Context, model *gguf.File, shape Shape, path string, clusters profile.Clusters, reporter progress.Reporter,
 ) error {
@@ -35,6 +35,12 @@ func WritePack(
 	}
 	defer unlock()
 	wholefile.RemoveLeftovers(path)
+	clusters = slices.Clone(clusters)
+	for layer := range clusters {
+		if !shape.own().Has(layer * shape.Experts) {
+			clusters[layer] = nil
+		}
+	}
 	bytes := shape.packBytes()
 	if err := wholefile.CheckSpace(filepath.Dir(path), bytes); err != nil {
 		return err
@@ -52,11 +58,15 @@ func (c *Cache) findSources() (packs []*store.Source, err error) {
 	model := store.ModelSource(c.model, c.shape.layout())
 	paths := append([]string{c.files.Pack}, c.opts.PackCopies...)
 	if c.opts.Pack == Auto {
-		paths = append(paths, c.model.Path+".pack")
+		paths = append(append(paths, c.otherPacks()...), c.model.Path+".pack")
 	}
 	for _, path := range remove(paths, "") {
 		pack, err := model.OpenPack(path, c.files.Model.Fingerprint)
 		switch {
+		case err == nil && !pack.Holds(c.own):
+			if c.opts.Pack != Auto {
+				c.log.Warn("ignoring the pack: it was made with other --layers", "path", path)
+			}
 		case err == nil && slices.ContainsFunc(packs, func(earlier *store.Source) bool { return isSameFile(earlier.Path, path) }):
 			c.log.Warn("ignoring a copy of the pack: it is the same file as another", "path", path)
 		case err == nil:
@@ -77,6 +87,19 @@ func (c *Cache) findSources() (packs []*store.Source, err error) {
 		return []*store.Source{store.ModelSource(c.model, c.layout)}, nil
 	}
 	return packs, nil
+}
+
+// otherPacks lists the packs of other ranges of layers, which may include the part's.
+func (c *Cache) otherPacks() (paths []string) {
+	if c.files.Pack == "" || c.shape.before+c.shape.after == 0 {
+		return nil
+	}
+	dir := filepath.Dir(c.files.Pack)
+	names, _ := fs.Glob(os.DirFS(dir), "experts*.pack")
+	for _, name := range remove(names, c.shape.packName()) {
+		paths = append(paths, filepath.Join(dir, name))
+	}
+	return paths
 }
 
 // packTime returns when the file that 'sluice experts pack' writes was last changed, or the zero time if there is none.

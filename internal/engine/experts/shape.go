@@ -32,7 +32,7 @@ type Shape struct {
 }
 
 // Part returns the shape for a cache that serves only the layers from one up to, and without, another.
-// It still knows the rest, so that packs, profiles and traces are those of the whole model.
+// It still knows the rest, so that profiles and traces are those of the whole model, and a pack of that will do.
 func (s Shape) Part(from, to int) Shape {
 	s.before, s.after = from, len(s.Layers)-to
 	return s
@@ -72,10 +72,10 @@ func (s Shape) Typical() []Matrix {
 // Width is the size of an expert's input, and of its output. The cache must serve some experts.
 func (s Shape) Width() int { return s.Typical()[0].Cols }
 
-// packBytes is the size of all experts of the whole model.
+// packBytes is the size of the experts that the cache serves, without the prediction head's.
 func (s Shape) packBytes() int64 {
 	s.Draft = nil
-	return s.Part(0, len(s.Layers)).Sizes(Options{}).All
+	return s.Sizes(Options{}).All
 }
 
 // BytesOf returns the size of a cache with at least so many slots, or with all experts.

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -82,6 +83,8 @@ func tableOf(heading string, models []Model) string {
 func (m Model) label(e Entry) string {
 	label := string(e.Kind)
 	switch {
+	case e.Kind == Partial && e.isDownload && !slices.ContainsFunc(e.Paths, isWeights):
+		label = "settings"
 	case e.Kind == Partial && e.isDownload:
 		label = "partial download"
 	case e.Kind == Partial:
@@ -101,6 +104,10 @@ func (m Model) label(e Entry) string {
 		label += ", layers " + e.Layers
 	}
 	return label
+}
+
+func isWeights(path string) bool {
+	return slices.Contains([]string{".safetensors", ".gguf", ".incomplete"}, strings.ToLower(filepath.Ext(path)))
 }
 
 func (m Model) hasOtherRevision(e Entry) bool {

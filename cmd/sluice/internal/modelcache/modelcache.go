@@ -76,7 +76,7 @@ const PrefixCache = "prefix-cache"
 // The names that packages experts and kv give their files.
 var (
 	fingerprintName = regexp.MustCompile(`^[0-9a-f]{8}\+[0-9a-f]{16}$`)
-	expertsName     = regexp.MustCompile(`^(?:(experts\.pack|profile\.json(?:\.classifier|\.clusters)?)(\.lock|\.\d+\.partial)?|use\.lock)$`)
+	expertsName     = regexp.MustCompile(`^(?:(experts(?:-\d+-\d+)?\.pack|profile\.json(?:\.classifier|\.clusters)?)(\.lock|\.\d+\.partial)?|use\.lock)$`)
 	pageName        = regexp.MustCompile(`^[0-9a-f]+\.page$`)
 )
 
@@ -156,12 +156,12 @@ func (c *Cache) expertEntries(fingerprint string, model Entry) (entries []Entry)
 			kind = note
 		case match[2] != "":
 			kind = Partial
-		case match[1] == "experts.pack":
+		case filepath.Ext(match[1]) == ".pack":
 			kind = Pack
 		}
 		paths[kind] = append(paths[kind], path)
 	}
-	guards := slices.Concat(model.guards, paths[Pack], []string{filepath.Join(dir, "experts.pack.lock"), filepath.Join(dir, "use.lock")})
+	guards := slices.Concat(model.guards, paths[Pack], paths[note], []string{filepath.Join(dir, "experts.pack.lock"), filepath.Join(dir, "use.lock")})
 	for _, kind := range []Kind{Pack, Profile, Partial, note} {
 		if paths[kind] != nil {
 			entries = append(entries, c.measured(Entry{Kind: kind, Quant: model.Quant, Revision: model.Revision, Paths: paths[kind], guards: guards}))

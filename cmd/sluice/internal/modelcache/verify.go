@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/sluice/sluice/internal/checkpoint"
@@ -96,6 +97,8 @@ func (m Model) remedy(e Entry) string {
 	switch {
 	case m.isOrphan:
 		return "To delete it: sluice models rm " + m.Name + " --only pack"
+	case e.Kind == Pack && slices.ContainsFunc(e.Paths, func(path string) bool { return strings.HasPrefix(filepath.Base(path), "experts-") }):
+		return "To make it again, with the layers that are in its name, if any: sluice experts pack " + model + " --layers RANGE"
 	case e.Kind == Pack:
 		return "To make it again: sluice experts pack " + model
 	case e.Kind == Part:

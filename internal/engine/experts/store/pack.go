@@ -41,7 +41,8 @@ type manifest struct {
 	Modified map[string]int64 `json:"model_modified,omitempty"`
 	// SlotBytes is the size of one expert, by layer.
 	SlotBytes []int `json:"expert_bytes"`
-	// Clusters lists, by layer, groups of experts in the order in which they are stored.
+	// Clusters lists, by layer, groups of experts in the order in which they are stored. A part's pack has none for
+	// the layers of other parts.
 	Clusters [][][]int `json:"clusters"`
 }
 
@@ -54,7 +55,7 @@ func (l Layout) slotBytes() []int {
 }
 
 // WritePack writes the source's experts as a pack for the model with that
-// fingerprint. Each layer's clusters must name each of its experts once.
+// fingerprint. Each layer's clusters must name each of its experts once, or be empty to leave the layer out.
 func (s *Source) WritePack(
 	ctx context.Context, file io.Writer, fingerprint string, clusters [][][]int, progress func(bytes int64),
 ) error {
@@ -78,10 +79,11 @@ func (s *Source) WritePack(
 	defer readers.Close()
 	written := int64(0)
 	for layer, groups := range clusters {
-		if err := readers.All[0].copyLayer(ctx, out, layer, slices.Concat(groups...)); err != nil {
+		order := slices.Concat(groups...)
+		if err := readers.All[0].copyLayer(ctx, out, layer, order); err != nil {
 			return err
 		}
-		written += int64(s.layout.Experts) * int64(m.SlotBytes[layer])
+		written += int64(len(order)) * int64(m.SlotBytes[layer])
 		progress(written)
 	}
 	_, err = file.Write(checksums.Finish())
@@ -151,8 +153,10 @@ func (s *Source) modified() map[string]int64 {
 	}
 	times := map[string]int64{}
 	for _, shard := range s.shards {
-		path, _ := filepath.Abs(shard.Path) // fails only without a working folder
-		times[path] = shard.Info.ModTime().Unix()
+		if !shard.IsPartial() { // which gains blocks, and has checksums of its own
+			path, _ := filepath.Abs(shard.Path) // fails only without a working folder
+			times[path] = shard.Info.ModTime().Unix()
+		}
 	}
 	return times
 }
@@ -233,7 +237,12 @@ func readManifest(in io.Reader, fileBytes int64, fingerprint string, layout Layo
 	return m, offsets, err
 }
 
-// offsets places the experts one after another from start.
+// Holds reports whether a pack has all of these experts.
+func (s *Source) Holds(keys policy.KeyRange) bool {
+	return !slices.Contains(s.offsets[keys.First:keys.End], 0)
+}
+
+// offsets places the experts one after another from start. Those that the pack leaves out get 0, where its manifest is.
 func (m manifest) offsets(layout Layout, start int64) (byKey []int64, end int64, err error) {
 	if len(m.Clusters) != len(layout.Layers) {
 		return nil, 0, fmt.Errorf("the clusters cover %d layers of %d", len(m.Clusters), len(layout.Layers))
@@ -241,7 +250,7 @@ func (m manifest) offsets(layout Layout, start int64) (byKey []int64, end int64,
 	byKey, end = make([]int64, layout.Keys()), start
 	for layer, groups := range m.Clusters {
 		order := slices.Concat(groups...)
-		if !slices.Equal(slices.Sorted(slices.Values(order)), policy.KeyRange{End: layout.Experts}.All()) {
+		if len(order) > 0 && !slices.Equal(slices.Sorted(slices.Values(order)), policy.KeyRange{End: layout.Experts}.All()) {
 			return nil, 0, fmt.Errorf("the clusters of layer %d do not name each expert once", layer)
 		}
 		for _, expert := range order {
