@@ -130,7 +130,7 @@ func (r *Request) addParts(stageID int, parts []Part) {
 func (r *Request) AddEdge(e Edge) {
 	e.TxMS, e.InFlightMS, e.RxMS = values.Measured(e.TxMS), values.Measured(e.InFlightMS), values.Measured(e.RxMS)
 	e.SizeBytes, e.Transfers = values.Measured(e.SizeBytes), max(1, values.Measured(e.Transfers))
-	e.UsedSHM = e.Transport == "shm"
+	e.UsedSHM, e.FetchedTokens = e.Transport == "shm", values.Measured(e.FetchedTokens)
 	r.Stats.Edges = append(r.Stats.Edges, e)
 }
 
@@ -155,6 +155,7 @@ func (r *Request) Finish(total time.Duration, ledger Ledger) {
 	for _, edge := range s.Edges {
 		s.E2E.TransfersMS += edge.TimeMS()
 		s.E2E.TransfersBytes += edge.SizeBytes
+		s.E2E.FetchedTokens += edge.FetchedTokens
 	}
 	if ledger == nil {
 		return

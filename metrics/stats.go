@@ -26,7 +26,8 @@ type E2E struct {
 	TotalMS float64 `json:"e2e_total_ms"`
 	// TotalTokens is the first stage's input plus every stage's output tokens.
 	TotalTokens    int     `json:"e2e_total_tokens"`
-	CachedTokens   int     `json:"cached_tokens,omitempty"` // of the prompt, from the prefix cache
+	CachedTokens   int     `json:"cached_tokens,omitempty"`  // of the prompt, from the prefix cache
+	FetchedTokens  int     `json:"fetched_tokens,omitempty"` // of those, from another worker's
 	TimePerTokenMS float64 `json:"e2e_time_per_token_ms,omitempty"`
 	TTFTMS         float64 `json:"ttft_ms,omitempty"`
 	TransfersMS    float64 `json:"transfers_total_time_ms"`
@@ -46,7 +47,7 @@ func (e E2E) TokensPerSecond(completionTokens int) float64 {
 
 // Edge is data that went from one stage to another: the sum of the transfers between the same
 // replicas by the same transport. A hop between two parts of a split model stays
-// inside its stage, and names their layers.
+// inside its stage, and names their layers. So does the fetch of a prefix, without layers.
 type Edge struct {
 	FromStage   int     `json:"from_stage"`
 	ToStage     int     `json:"to_stage"`
@@ -65,13 +66,19 @@ type Edge struct {
 
 	UsedSHM   bool `json:"used_shm"`
 	Transfers int  `json:"transfers,omitempty"`
+	// FetchedTokens is how many of the prompt's tokens a fetch has spared.
+	FetchedTokens int `json:"fetched_tokens,omitempty"`
 }
+
+// IsFetch reports whether the edge brought a prefix from another worker's cache.
+func (e Edge) IsFetch() bool { return e.FromStage == e.ToStage && e.FromLayers == "" }
 
 // Add adds other's transfers, and takes its transport.
 func (e *Edge) Add(other Edge) {
 	e.Transport = other.Transport
 	e.Transfers += other.Transfers
 	e.SizeBytes += other.SizeBytes
+	e.FetchedTokens += other.FetchedTokens
 	e.TxMS += other.TxMS
 	e.InFlightMS += other.InFlightMS
 	e.RxMS += other.RxMS
@@ -131,7 +138,7 @@ const (
 	LedgerQueue      = "queue"       // waiting for a worker with room
 	LedgerModelWait  = "model_wait"  // its model was loading, or waited for the memory of another
 	LedgerPreprocess = "preprocess"  // template and tokenizer
-	LedgerTransfer   = "transfer"    // data on its way between stages, or between parts of a model
+	LedgerTransfer   = "transfer"    // data on its way between stages or parts of a model, or a prefix from a peer
 	LedgerExpertWait = "expert_wait" // compute stood idle for an expert
 	LedgerExpertCopy = "expert_copy" // a GPU stood idle for the copy of an expert from RAM
 	LedgerTableWait  = "table_wait"  // compute stood idle for rows of an n-gram table

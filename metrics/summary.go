@@ -25,6 +25,7 @@ type Summary struct {
 	PromptTokens     int64 `json:"prompt_tokens"`
 	CompletionTokens int64 `json:"completion_tokens"`
 	CachedTokens     int64 `json:"cached_tokens"`
+	FetchedTokens    int64 `json:"fetched_tokens,omitempty"` // of those, from another worker
 	DraftedTokens    int64 `json:"drafted_tokens,omitempty"`
 	AcceptedTokens   int64 `json:"accepted_tokens,omitempty"`
 	// OutputTokens moves while jobs run, and covers those that fail too.

@@ -99,6 +99,9 @@ func (a Attempt) intervals(number int) []Interval {
 		edge := &a.Edges[i]
 		name := names[edge.FromStage] + " → " + names[edge.ToStage]
 		startMS, endMS := edge.StartMS, edge.EndMS
+		if edge.IsFetch() {
+			name = "prefix → " + names[edge.ToStage]
+		}
 		if edge.FromLayers != "" { // a hop's transfers are spread over its stage's time
 			name = names[edge.FromStage] + " " + edge.FromLayers + " → " + edge.ToLayers
 			if stage := slices.IndexFunc(a.Stages, func(s Stage) bool { return s.ID == edge.FromStage }); stage >= 0 {

@@ -103,6 +103,11 @@ func (j *job) addWork(record *metrics.Request, a *attempt, path []pathStage) met
 			record.AddEdge(j.edgeBetween(path[position-1], stage))
 		}
 	}
+	for _, stage := range path {
+		for _, fetch := range stage.Fetches[:min(len(stage.Fetches), namedHolders)] {
+			record.AddEdge(j.edgeOfFetch(stage, fetch))
+		}
+	}
 	if j.needs.encodes && len(path) > 1 {
 		path[1].pullFrom(path[0])
 	}
@@ -144,7 +149,9 @@ func mergeAttempt(sum *metrics.Attempt, later metrics.Attempt) {
 		}
 	}
 	for _, edge := range later.Edges {
-		isSame := func(e metrics.Edge) bool { return e.FromStage == edge.FromStage && e.FromLayers == edge.FromLayers }
+		isSame := func(e metrics.Edge) bool {
+			return e.FromStage == edge.FromStage && e.ToStage == edge.ToStage && e.FromLayers == edge.FromLayers
+		}
 		if i := slices.IndexFunc(sum.Edges, isSame); i >= 0 {
 			sum.Edges[i].Add(edge)
 		} else if len(sum.Edges) < maxMergedDetails {
@@ -172,6 +179,17 @@ func (j *job) edgeBetween(from, to pathStage) metrics.Edge {
 		RxMS:    metrics.Milliseconds(to.Received.BusyNS),
 		StartMS: j.timeline.sinceAdmissionMS(from.clock.Ours(cmp.Or(from.Sent.FirstNS, from.Sent.LastNS))),
 		EndMS:   j.timeline.sinceAdmissionMS(receivedNS),
+	}
+}
+
+// edgeOfFetch leads from a stage to itself. Its time in flight is all that neither end worked, so the three times add up to the fetch's.
+func (j *job) edgeOfFetch(to pathStage, f protocol.PrefixFetch) metrics.Edge {
+	return metrics.Edge{
+		FromStage: to.ID, ToStage: to.ID, FromReplica: wire.Clip(f.Replica, protocol.MaxReplicaBytes), ToReplica: to.Replica,
+		Transport: f.Transport, SizeBytes: f.SizeBytes, FetchedTokens: f.Tokens,
+		TxMS: metrics.Milliseconds(f.HolderBusyNS), RxMS: metrics.Milliseconds(f.BusyNS),
+		InFlightMS: metrics.Milliseconds(max(0, f.LastNS-f.FirstNS-f.HolderBusyNS-f.BusyNS)),
+		StartMS:    j.timeline.sinceAdmissionMS(to.clock.Ours(f.FirstNS)), EndMS: j.timeline.sinceAdmissionMS(to.clock.Ours(f.LastNS)),
 	}
 }
 

@@ -23,6 +23,7 @@ func (w *Worker) announce() {
 			Draining: w.draining, Gone: w.ctx.Err() != nil, Engine: w.engine.Swap(nil),
 		},
 		Inbox: w.inbox, NowNS: w.clock.Now(), MemoryBytes: w.config.MemoryBytes, Models: w.config.Models, KeepsJobs: w.config.KeepsJobs,
+		Prefixes: w.prefixNews(),
 	}
 	if err := w.fault(); err != nil {
 		announcement.Fault = wire.Clip(err.Error(), 500)
@@ -124,6 +125,9 @@ func (w *Worker) onHeartbeat(message []byte) {
 	w.mu.Lock()
 	if _, isKnown := w.lastHeard[beat.Inbox]; !isKnown && beat.Mismatch() != "" {
 		w.config.Log.Warn(protocol.RefusedWarning, "replica", w.config.Replica, "reason", beat.Mismatch())
+	}
+	if _, isKnown := w.lastHeard[beat.Inbox]; !isKnown && beat.Hello {
+		w.repeatPrefixes()
 	}
 	w.lastHeard[beat.Inbox] = w.beats
 	for _, task := range w.tasks {

@@ -20,6 +20,10 @@ func (w *Worker) dispatch(message []byte) {
 		w.onClock(frame)
 		return
 	}
+	if frame.Kind == protocol.KindPrefixes {
+		w.repeatPrefixes()
+		return
+	}
 	w.mu.Lock()
 	task := w.tasks[taskKey{frame.Attempt, frame.To}]
 	w.mu.Unlock()

@@ -15,6 +15,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/internal/peercache"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/internal/wire/pace"
 	"github.com/sluice/sluice/internal/wire/protocol"
@@ -54,6 +55,8 @@ type Config struct {
 	Status func() error
 	// Engine, if set, is asked every two seconds for the memory figures that stats show for the worker.
 	Engine func() *metrics.Engine
+	// Prefixes joins the prefix cache of the built-in stages to those of other workers. A custom worker leaves it nil.
+	Prefixes *peercache.Member
 	// ClockOffset sets the worker's clock ahead of the host's, to test how a pipeline copes.
 	ClockOffset time.Duration
 }
@@ -77,6 +80,7 @@ type Worker struct {
 	host      string
 	clock     wire.Clock
 	transfers *transfer.Endpoint
+	peers     *peercache.Exchange // nil without Config.Prefixes
 	pools     []*pool
 	ended     *lru.Cache[taskKey, *protocol.Report] // of the last tasks that finished
 	engine    atomic.Pointer[metrics.Engine]        // not yet announced
@@ -168,6 +172,13 @@ func Start(conn *nats.Conn, config Config, specs ...Spec) (*Worker, error) {
 		w.subscriptions = append(w.subscriptions, subscription)
 	}
 	w.ctx, w.stop = context.WithCancelCause(context.Background())
+	w.mu.Lock() // a peer's request may have the worker announce itself
+	err = w.sharePrefixes()
+	w.mu.Unlock()
+	if err != nil {
+		w.unsubscribe()
+		return nil, err
+	}
 	if w.config.Engine != nil {
 		w.engine.Store(w.config.Engine()) // the first job's advice needs it
 	}
@@ -249,13 +260,14 @@ func (w *Worker) housekeep() {
 	}
 }
 
-// Drain asks for no new jobs, waits until the worker's jobs or ctx end, and closes the worker.
+// Drain asks for no new jobs, waits until the worker's jobs have ended and its prefixes are passed on, or ctx ends, and closes the worker.
 func (w *Worker) Drain(ctx context.Context) {
 	defer w.Close()
 	w.mu.Lock()
 	w.draining = true
 	w.mu.Unlock()
 	w.announce()
+	defer w.passOnPrefixes(ctx)()
 	// One poll would miss a job that is on its way to this worker, or between two of its stages.
 	for idlePolls := 0; idlePolls < 2 && wait.Sleep(ctx, 25*time.Millisecond) == nil; {
 		w.mu.Lock()
@@ -273,6 +285,9 @@ func (w *Worker) Close() {
 	w.closeOnce.Do(func() {
 		w.stop(errAbandoned)
 		<-w.loopDone
+		if w.peers != nil {
+			w.peers.Close()
+		}
 		w.unsubscribe()
 		w.announce()
 		if w.conn.IsConnected() {

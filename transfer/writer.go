@@ -119,6 +119,13 @@ func (w *Writer) Finish() (Timing, error) {
 	return w.timing, w.err
 }
 
+// Busy returns the Timing.Busy so far.
+func (w *Writer) Busy() time.Duration {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.timing.Busy
+}
+
 // Queued reports whether the writer is waiting for its turn on the link. Any goroutine may call it.
 func (w *Writer) Queued() bool { return w.queued.Load() }
 

@@ -33,7 +33,7 @@ func TestPublicNamesAreChosen(t *testing.T) {
 			TokenIDs TokenIDs.UnmarshalJSON ToolCall ToolCallDelta ToolChoice ToolChoice.MarshalJSON
 			ToolChoice.UnmarshalJSON Usage WithTraceContext`,
 		"metrics": `Attempt Backlog CurvePoint Decoding E2E E2E.TokensPerSecond
-			Edge Edge.Add Edge.TimeMS Engine Evidence ExpertCache Experts Experts.Add
+			Edge Edge.Add Edge.IsFetch Edge.TimeMS Engine Evidence ExpertCache Experts Experts.Add
 			Experts.HitRate Explanation Explanation.Row Explanations Figure Figure.UnmarshalJSON Figures Flow GPUExperts GPUSetup Headroom
 			History HistoryQuery HistoryQuery.Validate HistoryRow Holdup Interval Label Latency Ledger Ledger.Bottleneck
 			Ledger.TotalMS LedgerEntries Milliseconds ModelFlags ModelSummary Overload Part Part.AddTo Prediction RecentRequest Refusal
@@ -49,6 +49,7 @@ func TestPublicNamesAreChosen(t *testing.T) {
 		"orchestrator/requestlog": `Log Log.Answer Log.Job Log.Refusal Mode New`,
 		"stages": `Chunk Config Error Func Func.Process Handoff Handoff.Answer Handoff.Count Handoff.Read Handoff.Value Job Limits Logprob
 			Message Origin Report Spec Stage Start Task Task.Account Task.Charge Task.CountWait Task.Handoff Task.Job Task.Last
+			Task.FetchPrefix Task.HoldPrefix
 			Task.Meter Task.NextIsLocal Task.Origin Task.Pass Task.Recv Task.Report Task.Resume Task.Send Task.SendsHidden Task.SendsToolCallDeltas
 			Task.Stream Task.Watch Usage
 			Worker Worker.Close Worker.Drain Worker.SetLimits`,
@@ -59,7 +60,7 @@ func TestPublicNamesAreChosen(t *testing.T) {
 		"stages/prefill":     `New`,
 		"transfer": `Config Endpoint Endpoint.Accept Endpoint.AwaitTaken Endpoint.Close Endpoint.Lend Endpoint.Open
 			Endpoint.Sweep Endpoint.Take Loan New Offer Reader Reader.Activity Reader.Answer Reader.Close
-			Reader.Read Reader.Timing Timing Writer Writer.Activity Writer.Ask Writer.Close Writer.Finish
+			Reader.Read Reader.Timing Timing Writer Writer.Activity Writer.Ask Writer.Busy Writer.Close Writer.Finish
 			Writer.Flush Writer.Queued Writer.Write`,
 	} {
 		text, err := exec.Command("go", "doc", "-all", "../../"+name).Output()

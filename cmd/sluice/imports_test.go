@@ -14,7 +14,7 @@ func TestImportsPointOneWay(t *testing.T) {
 	const (
 		module   = "github.com/sluice/sluice/"
 		models   = "kernels|internal/(engine|device|checkpoint|text/(tokenizer|chat|constrain|sampling))"
-		pipeline = "orchestrator|client|transfer|stages$|internal/(wire|split|node/broker)"
+		pipeline = "orchestrator|client|transfer|stages$|internal/(wire|split|peercache|node/broker)"
 		builtIn  = "stages/(encode|prefill|decode|postprocess|builtin|internal)"
 	)
 	rules := []struct{ from, never, because string }{

@@ -48,7 +48,8 @@ type call struct {
 	drafts   drafts
 	headSlot *headSlot // nil unless the prediction head wants its hidden states
 
-	given givenRows
+	given         givenRows
+	fetchingSince time.Time // zero unless its prompt is with the function given to OnPrompt
 
 	duplicates []*call // calls with the same prompt, which get the logits of the pass that is ending
 	isAttached bool    // this call is among another's duplicates

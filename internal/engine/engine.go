@@ -186,6 +186,8 @@ type Engine struct {
 	layers  atomic.Int64 // computed so far, in a split model also by the followers
 	context atomic.Int64 // info.Context
 
+	fetchedPieces atomic.Int64
+
 	// mu guards the fields of this group, and each sequence with its call, its rank and its pages. It is also the pager's
 	// lock. The loop holds it, except while it computes, sends, sleeps or resizes the expert cache.
 	mu        sync.Mutex
@@ -200,7 +202,8 @@ type Engine struct {
 	sizes     planner.Sizes // from which info.Budget was planned; a resize changes these, and never config
 	resize    *resize       // that waits for the loop, or nil
 
-	background background
+	background   background
+	prefillSpeed prefillSpeed
 
 	// Only the loop uses these.
 	prefill, decode, express batch // the last two share a model.Pass

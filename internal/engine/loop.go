@@ -220,6 +220,7 @@ func (e *Engine) step(b *batch) (elapsed time.Duration) {
 func (e *Engine) commit(b *batch, err error) {
 	if err == nil {
 		b.recordStep()
+		e.prefillSpeed.record(b)
 	}
 	for i, c := range b.calls {
 		b.calls[i] = nil

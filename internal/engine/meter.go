@@ -61,6 +61,8 @@ func (m *Meter) Usage() Usage {
 			}
 		}
 		usage.addWork(time.Since(e.working.since), waits)
+	case !c.fetchingSince.IsZero():
+		usage.Transfer += time.Since(c.fetchingSince)
 	case e.split.addTimeAway(&usage, c, time.Now()):
 	case !c.given.waitingSince.IsZero():
 		usage.RowWait += time.Since(c.given.waitingSince)
@@ -91,7 +93,7 @@ func (e *Engine) workOn(calls []*call, since time.Time, do func()) {
 func (s *Sequence) startMeter(c *call) {
 	if s.meter != nil {
 		c.meter, s.meter = s.meter, nil
-		c.meter.call = c
+		c.meter.call, c.table = c, s.table // it may be read before the call is submitted
 	}
 }
 

@@ -23,6 +23,7 @@ type Sequence struct {
 	ticket    rank.Ticket
 	table     *paging.Table
 	onHidden  func([]float32)
+	onPrompt  func(*Prompt)
 	rowSource RowSource
 	meter     *Meter       // for the next call
 	lookup    draft.Lookup // the loop's
@@ -117,8 +118,8 @@ func (s *Sequence) CachedTokens() int {
 // handed over. use may keep the slice, and must not block. Call OnHidden between calls.
 func (s *Sequence) OnHidden(use func(hidden []float32)) { s.onHidden = use }
 
-// Progress counts the engine's computed layers. If it grows, the sequence is only waiting its turn and is not stalled.
-func (s *Sequence) Progress() int64 { return s.engine.layers.Load() }
+// Progress counts the engine's computed layers and fetched pieces. If it grows, the sequence is only waiting its turn and is not stalled.
+func (s *Sequence) Progress() int64 { return s.engine.layers.Load() + s.engine.fetchedPieces.Load() }
 
 // Extend computes tokens, and calls next with the logits after the last one. As long as next returns true, the token that it
 // returns is computed in a decode step without drafts, and next is called again. The rules for Decoder.Pick hold for next.
@@ -168,6 +169,7 @@ func (s *Sequence) compute(c *call, tokens []int32, from int) (Usage, error) {
 	})
 	if c.IsFirst() {
 		t.ReadFromDisk(c.ctx, symbols[:from], s.allocate)
+		s.offerPrompt(c, symbols, from)
 	}
 	if err == nil {
 		c.promptHash = hashPrompt(root, symbols) // outside the lock, since it hashes the whole prompt
@@ -176,7 +178,7 @@ func (s *Sequence) compute(c *call, tokens []int32, from int) (Usage, error) {
 	return s.totalUsage(c, time.Since(start)), err
 }
 
-// allocate gives the sequence pages up to position end, for KV from a hand-off or the disk. It returns how many of them came from
+// allocate gives the sequence pages up to position end, for KV from a hand-off, a peer or the disk. It returns how many of them came from
 // the prefix cache. It never waits for memory, so the remaining pages may be missing.
 func (s *Sequence) allocate(ctx context.Context, end int) (shared int, err error) {
 	c := &call{ctx: ctx, kind: allocateCall, allocateTo: end}
@@ -215,8 +217,8 @@ func (s *Sequence) whileIdle(act func() error) error {
 
 func (s *Sequence) submit(c *call) error {
 	e := s.engine
-	c.sequence, c.ticket, c.table, c.done = s, &s.ticket, s.table, make(chan struct{})
 	err := s.whileIdle(func() error {
+		c.sequence, c.ticket, c.table, c.done = s, &s.ticket, s.table, make(chan struct{})
 		if e.isWaitingForRing() {
 			return ring.ErrBroken
 		}

@@ -15,7 +15,7 @@ type Usage struct {
 	Compute    time.Duration // in passes that held the sequence; a shared pass counts whole
 	ExpertWait time.Duration // in those passes, idle for an expert
 	TableWait  time.Duration // likewise for rows of the n-gram table
-	Transfer   time.Duration // between parts
+	Transfer   time.Duration // between parts, and of a prefix from another worker
 	RowWait    time.Duration // for a RowSource, with nothing else to compute
 	BatchWait  time.Duration // while other passes ran, or for memory or the prefix cache's disk
 

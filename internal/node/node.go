@@ -143,7 +143,7 @@ func (n *Node) Work(model *Model, config stages.Config) (err error) {
 	}
 	config.Prefix, config.Log = n.config.Prefix, n.config.Log
 	config.ID, config.Engine, config.Status = inbox, n.describer(model.source, config.Transfer, model.snapshot), model.Err
-	config.Models = offer(model.name, model.Stages(), model.sight)
+	config.Models, config.Prefixes = offer(model.name, model.Stages(), model.sight), model.prefixes(model.Specs)
 	if model.Engine != nil && model.Engine.IsSplit() {
 		if err := n.startPart(&config); err != nil || len(model.Specs) == 0 {
 			return err

@@ -70,6 +70,8 @@ func TestSameJobSameTokens(t *testing.T) {
 		"prefix hits":         withPrefixHits("auto"),
 		"prefix hits by nats": withPrefixHits("nats"),
 		"prefix hits on disk": withPrefixesOnDisk,
+		"prefix from a peer":  withPeer("nats", false),
+		"inherited prefix":    withPeer("auto", true),
 	}
 	withExperts := map[string]setting{
 		"least cache":           withCache(experts.Options{CacheShare: 0.01}),
@@ -118,7 +120,7 @@ func TestSameJobSameTokens(t *testing.T) {
 		trials = append(trials, trial{name + " with q8_0 KV", subject{path: m.path, kvType: kernels.KVQ8}, settings})
 	}
 	withQuantizedKV("moe", moe, anyModel, "three threads", "chunks of 1 by shm", "preemption by nats", "speculation", "twins",
-		"background", "prefix hits", "prefix hits on disk")
+		"background", "prefix hits", "prefix hits on disk", "prefix from a peer")
 	withState := []string{
 		"gpt_oss", "qwen3_5_moe", "qwen3next", "nemotron_h_moe", "gemma4_moe", "qwen4exp", "inkling2", "inkling2_loop", "deepseek4", "glm5-next",
 	}
@@ -131,6 +133,7 @@ func TestSameJobSameTokens(t *testing.T) {
 			settings["partial preemption"], settings["twins"] = withPartialPreemption, withTwins
 			settings["saved states"], settings["saved states by nats"] = withSavedStates("auto"), withSavedStates("nats")
 			settings["saved states on disk"], settings["prefetch"] = withPrefixesOnDisk, withExperts["prefetch "+experts.PrefetchLayer]
+			settings["state from a peer"], settings["inherited state"] = withPeer("shm", false), anyModel["inherited prefix"]
 		}
 		if !slices.Contains([]string{"qwen2", "qwen3", "llama3", "qwen3_5", "gemma4"}, family) { // the dense ones
 			settings["least cache"], settings["worker's death"] = withExperts["least cache"], withDeath
@@ -147,7 +150,7 @@ func TestSameJobSameTokens(t *testing.T) {
 			withQuantizedKV(family, subject{path: path}, settings, "speculation", "by nats", "prefix hits")
 		}
 		if family == "gemma4_moe" { // its ring buffers hold KV too
-			withQuantizedKV(family, subject{path: path}, settings, "speculation", "saved states by nats")
+			withQuantizedKV(family, subject{path: path}, settings, "speculation", "saved states by nats", "state from a peer")
 		}
 	}
 	counting := subject{path: testmodel.Counting(t, "qwen3_5_moe_head", testmodel.ReadsHidden)}
@@ -158,6 +161,7 @@ func TestSameJobSameTokens(t *testing.T) {
 		for _, name := range []string{"batch mates", "background by shm", "preemption by nats", "preemption by rank", "partial preemption", "resizes"} {
 			settings[name] = anyModel[name]
 		}
+		settings["prefix from a peer"] = anyModel["prefix from a peer"]
 		settings["again"] = func(t *testing.T, m subject, jobs []client.Job) []client.Result { return runAgain(t, m, "auto", jobs) }
 		settings["split by shm"], settings["split by nats"] = withParts("shm", 0), withParts("nats", 24)
 		if family != "llama3" {

@@ -274,6 +274,10 @@ func (n *Node) WorkShared(s *Shared, config stages.Config) error {
 		config.ID, config.Replica = wire.NewID(), protocol.NameModelWorker(replica, m.name, i)
 		config.Engine = n.describer(&m.source, config.Transfer, func() *metrics.Engine { return s.snapshotOf(model) })
 		config.Status, config.KeepsJobs = model.err, !m.share.IsReserved
+		config.Prefixes = nil
+		if l, isLanguage := model.(*languageModel); isLanguage {
+			config.Prefixes = l.language.prefixes(m.specs)
+		}
 		m.conn, m.prefix, m.inbox = n.Conn, wire.Prefix(n.config.Prefix), config.ID
 		specs := slices.Clone(m.specs)
 		for i, spec := range specs {

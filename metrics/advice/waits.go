@@ -203,6 +203,10 @@ func (c *inquiry) explainTransfer() string {
 	if edge.FromLayers != "" {
 		finding = fmt.Sprintf("Every token travels between the model's parts, through %s.", edge.Transport)
 	}
+	if edge.IsFetch() {
+		finding = fmt.Sprintf("%s of the prompt's KV came from another worker through %s, which spared computing it.",
+			size(edge.SizeBytes), edge.Transport)
+	}
 	if from == nil || to == nil {
 		return finding
 	}

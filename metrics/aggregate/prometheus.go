@@ -88,6 +88,7 @@ func (s *scrape) addJobs(t *totals) {
 	s.counter("requests_evicted_total", "Always 0, since every job ends.", 0)
 	s.counter("prompt_tokens_total", "Prompt tokens of jobs that have ended.", float64(t.PromptTokens))
 	s.counter("prompt_tokens_cached_total", "Prompt tokens whose KV was reused.", float64(t.CachedTokens))
+	s.counter("prompt_tokens_fetched_total", "Cached prompt tokens whose KV came from another worker.", float64(t.FetchedTokens))
 	s.counter("generation_tokens_total", "Completion tokens of jobs that have ended.", float64(t.CompletionTokens))
 	s.counter("spec_decode_num_draft_tokens_total", "Tokens that speculation guessed and verified.", float64(t.DraftedTokens))
 	s.counter("spec_decode_num_accepted_tokens_total", "Guessed tokens that were right.", float64(t.AcceptedTokens))

@@ -105,6 +105,9 @@ func (h *series) observeSuccess(s *metrics.Stats, trace exemplar, names []string
 		r := routeOf(e)
 		r.fromReplica, r.toReplica = workers.label(names[r.from], r.fromReplica), workers.label(names[r.to], r.toReplica)
 		r.transport = transportLabel(r.transport)
+		if e.IsFetch() {
+			r.fromReplica = "" // any worker may fetch from any, and each pair would have its series
+		}
 		if e.Transfers > maxInlineTransfers {
 			go h.edge(r, names).observe(e, trace)
 		} else {

@@ -63,6 +63,7 @@ func setTotals(s *metrics.Summary, t *totals) {
 	s.PreprocessMS = t.Ledger[metrics.LedgerPreprocess] / float64(max(1, t.Preprocessed))
 	s.Latency, s.TTFT = t.Latency.latency(), t.TTFT.latency()
 	s.PromptTokens, s.CompletionTokens, s.CachedTokens = t.PromptTokens, t.CompletionTokens, t.CachedTokens
+	s.FetchedTokens = t.FetchedTokens
 	s.DraftedTokens, s.AcceptedTokens = t.DraftedTokens, t.AcceptedTokens
 	s.Running, s.Waiting, s.Retried = t.Running, t.Waiting, t.Retried
 	s.Failed, s.FailedAdmitted = t.Failed, t.FailedAdmitted

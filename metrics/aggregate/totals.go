@@ -15,12 +15,12 @@ const maxSums = 512
 // under snapshotVersion, and add it up. Requests, Tokens, Span and the distributions cover the jobs that
 // succeeded. The other sums cover all work, also that of failed jobs and attempts.
 type totals struct {
-	Requests, Tokens                             int64
-	PromptTokens, CompletionTokens, CachedTokens int64
-	DraftedTokens, AcceptedTokens                int64
-	Preprocessed                                 int64 // jobs
-	Images, Pixels                               int64
-	Running, Waiting                             int // only in a copy that is summed up
+	Requests, Tokens                                            int64
+	PromptTokens, CompletionTokens, CachedTokens, FetchedTokens int64
+	DraftedTokens, AcceptedTokens                               int64
+	Preprocessed                                                int64 // jobs
+	Images, Pixels                                              int64
+	Running, Waiting                                            int // only in a copy that is summed up
 
 	Succeeded, Failed, FailedAdmitted, Retried, Bottlenecks counts
 
@@ -80,6 +80,7 @@ func (t *totals) addJob(r *metrics.Request, entries []string) {
 	t.PromptTokens += int64(r.PromptTokens)
 	t.CompletionTokens += int64(r.CompletionTokens)
 	t.CachedTokens += int64(values.Measured(r.Stats.E2E.CachedTokens))
+	t.FetchedTokens += int64(values.Measured(r.Stats.E2E.FetchedTokens))
 	for entry, ms := range r.Stats.Ledger {
 		t.Ledger[known(entry)] += ms
 	}
@@ -156,6 +157,7 @@ func (t *totals) merge(other *totals, skew instant) {
 	t.PromptTokens += other.PromptTokens
 	t.CompletionTokens += other.CompletionTokens
 	t.CachedTokens += other.CachedTokens
+	t.FetchedTokens += other.FetchedTokens
 	t.DraftedTokens += other.DraftedTokens
 	t.AcceptedTokens += other.AcceptedTokens
 	t.Preprocessed += other.Preprocessed

@@ -78,6 +78,7 @@ func writeFacts(out *strings.Builder, job *metrics.Explanation, now time.Time) {
 		fact("Outcome", "succeeded", phrase("finish reason %s", job.FinishReason))
 	}
 	fact("Tokens", phrase("%s in", count(job.PromptTokens)), phrase("%s of them cached", count(e2e.CachedTokens)),
+		phrase("%s of those fetched from another worker", count(e2e.FetchedTokens)),
 		phrase("%s out", count(job.CompletionTokens)))
 	if e := job.Stats.Experts; e != nil {
 		fact("Experts", phrase("%s cache hits", hitRate(e)), phrase("%s read", byteSize(e.BytesRead)))

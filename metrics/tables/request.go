@@ -22,6 +22,7 @@ func requestTables(r metrics.Request) string {
 	g.add("e2e_total_ms", decimal(s.E2E.TotalMS))
 	g.add("e2e_total_tokens", count(s.E2E.TotalTokens))
 	g.add("cached_tokens", count(s.E2E.CachedTokens))
+	g.add("fetched_tokens", count(s.E2E.FetchedTokens))
 	g.add("e2e_time_per_token_ms", decimal(s.E2E.TimePerTokenMS))
 	g.add("ttft_ms", decimal(s.E2E.TTFTMS))
 	g.add("transfers_total_time_ms", decimal(s.E2E.TransfersMS))
@@ -158,6 +159,9 @@ func partGrid(parts []metrics.Part) *grid {
 func edgeName(e metrics.Edge) string {
 	if e.FromLayers != "" {
 		return fmt.Sprintf("%d: %s -> %s", e.FromStage, e.FromLayers, e.ToLayers)
+	}
+	if e.IsFetch() {
+		return fmt.Sprint("prefix -> ", e.ToStage)
 	}
 	return fmt.Sprint(e.FromStage, " -> ", e.ToStage)
 }

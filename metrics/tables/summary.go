@@ -64,6 +64,7 @@ func overallGrid(s metrics.Summary) *grid {
 	g.add("prompt_tokens", count(s.PromptTokens))
 	g.add("completion_tokens", count(s.CompletionTokens))
 	g.add("cached_tokens", count(s.CachedTokens))
+	g.add("fetched_tokens", count(s.FetchedTokens))
 	g.add("drafted_tokens", count(s.DraftedTokens))
 	g.add("accepted_tokens", count(s.AcceptedTokens))
 	g.add("running", count(s.Running))

@@ -115,6 +115,7 @@ func (s *stage) receiveSequence(ctx context.Context, task *stages.Task) (*engine
 	if err := sequence.Import(ctx, handoff); err != nil {
 		return sequence, generation.Coded(fmt.Errorf("cannot take over the KV cache: %w", err))
 	}
+	task.HoldPrefix(sequence.PageKeys)
 	// The transfer is verified and timed only at its end.
 	extra, err := io.CopyN(io.Discard, handoff, 1)
 	if extra > 0 {

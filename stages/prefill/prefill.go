@@ -103,6 +103,7 @@ func (s *stage) Process(ctx context.Context, task *stages.Task) error {
 		defer release()
 	}
 	run.sequence = s.engine.NewSequenceFor(owner)
+	run.sequence.OnPrompt(func(prompt *engine.Prompt) { task.FetchPrefix(prompt) })
 	if len(prepared.spans) > 0 {
 		if err := s.connect(ctx, &run, prepared.spans); err != nil {
 			run.sequence.Release()

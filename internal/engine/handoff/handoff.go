@@ -6,6 +6,8 @@
 //
 // That is version 2. A sequence with spans has version 3, in which the tokens are followed by the number of spans (uint32), and each
 // one's start, rows and grid columns (uint32 each) and hash. It has no given rows, since a sender with a prefix hit never had them.
+//
+// prefix.go has the dialogue in which one prefix cache fetches from another.
 package handoff
 
 import (
@@ -172,6 +174,16 @@ func (h *Head) readSpans(r io.Reader) error {
 	return err
 }
 
+func (c Codec) readPiece(r io.Reader, piece Piece) error {
+	if _, err := io.ReadFull(r, piece.Bytes); err != nil {
+		return err
+	}
+	if !c.IsFinite(piece.Bytes, piece.Offset, piece.Page == kv.StateIndex) {
+		return errors.New("it holds a value that is not finite")
+	}
+	return nil
+}
+
 // ReadRest reads what follows the head. store gets the state, and the pages after those that the receiver holds.
 func (c Codec) ReadRest(r io.Reader, positions, held int, store func(Piece) error) (valid int, summary []byte, err error) {
 	if r, ok := r.(interface{ Answer(uint32) }); ok {
@@ -185,15 +197,8 @@ func (c Codec) ReadRest(r io.Reader, positions, held int, store func(Piece) erro
 		return 0, nil, errors.New("it leaves out pages that this worker lacks")
 	}
 	err = c.eachPiece(int(skipped), positions, func(piece Piece) error {
-		if _, err := io.ReadFull(r, piece.Bytes); err != nil {
+		if err := c.readPiece(r, piece); err != nil || piece.Page != kv.StateIndex && piece.Page < held {
 			return err
-		}
-		isState := piece.Page == kv.StateIndex
-		if !c.IsFinite(piece.Bytes, piece.Offset, isState) {
-			return errors.New("it holds a value that is not finite")
-		}
-		if !isState && piece.Page < held {
-			return nil
 		}
 		return store(piece)
 	})

@@ -172,5 +172,6 @@ func (t *Table) freeStates() {
 		t.pager.Pool.ReleaseState(t.state)
 	}
 	t.FreeSpareState()
+	t.hasFetchedState = false
 	t.state, t.stateAt, t.saved, t.nextTurnState, t.replays = nil, 0, nil, nil, 0
 }

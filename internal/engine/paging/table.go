@@ -51,6 +51,8 @@ type Table struct {
 	replays       int
 	branch        int       // where the prompt differs from cached ones, if a state is to be saved there
 	nextTurnState *kv.Entry // the entry with the state that the next turn most likely starts from
+
+	hasFetchedState bool // until the first pass
 }
 
 // NewTable returns an empty table, which shares pages with those of the same root.
@@ -149,6 +151,7 @@ func (t *Table) BeginRows(rows int, isDecode bool) model.Segment {
 		Before: t.tokens[max(0, start-t.pager.model.TokensBefore):start], State: t.state, IsDecode: isDecode, Job: t.Job,
 		Spans: t.spans,
 	}
+	t.saveFetchedState()
 	if !isDecode {
 		t.saveStateDuring(&segment)
 	}

@@ -25,6 +25,7 @@ type Report struct {
 
 	Sent     *TransferEnd     `json:"sent,omitempty"`
 	Received *TransferEnd     `json:"received,omitempty"`
+	Fetches  []PrefixFetch    `json:"fetches,omitempty"`
 	Experts  *metrics.Experts `json:"experts,omitempty"`
 	Parts    []metrics.Part   `json:"parts,omitempty"`
 
@@ -83,4 +84,13 @@ type TransferEnd struct {
 	// FirstNS is when the sender began. LastNS is when the last piece left, or arrived.
 	FirstNS int64 `json:"first_ns,omitempty"`
 	LastNS  int64 `json:"last_ns"`
+}
+
+// PrefixFetch is KV that a stage took from another worker's prefix cache. FirstNS is when it asked, by its own clock.
+type PrefixFetch struct {
+	TransferEnd
+	Replica string `json:"replica"` // the holder
+	Tokens  int    `json:"tokens"`  // that were not computed for it
+	// HolderBusyNS is the holder's time in sending. It is absent if the fetch ended early.
+	HolderBusyNS int64 `json:"holder_busy_ns,omitempty"`
 }
