@@ -48,8 +48,8 @@ func TestPublicNamesAreChosen(t *testing.T) {
 		"orchestrator/httpapi":    `Config Health Listen Server Server.Addr Server.Close Server.Serve`,
 		"orchestrator/requestlog": `Log Log.Answer Log.Job Log.Refusal Mode New`,
 		"stages": `Chunk Config Error Func Func.Process Handoff Handoff.Answer Handoff.Count Handoff.Read Handoff.Value Job Limits Logprob
-			Message Origin Report Spec Stage Start Task Task.Account Task.Charge Task.CountWait Task.Handoff Task.Job Task.Last
-			Task.FetchPrefix Task.HoldPrefix
+			Message Origin Report Spec Stage Start Task Task.Account Task.Charge Task.CountWait Task.FetchPrefix
+			Task.Handoff Task.HoldPrefix Task.Job Task.Last
 			Task.Meter Task.NextIsLocal Task.Origin Task.Pass Task.Recv Task.Report Task.Resume Task.Send Task.SendsHidden Task.SendsToolCallDeltas
 			Task.Stream Task.Watch Usage
 			Worker Worker.Close Worker.Drain Worker.SetLimits`,

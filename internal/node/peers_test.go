@@ -9,6 +9,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/nats-io/nats.go"
@@ -19,7 +20,6 @@ import (
 	"github.com/sluice/sluice/internal/engine/kv"
 	"github.com/sluice/sluice/internal/engine/model"
 	"github.com/sluice/sluice/internal/node"
-	"github.com/sluice/sluice/internal/node/broker"
 	"github.com/sluice/sluice/internal/test/testmodel"
 	"github.com/sluice/sluice/internal/vision"
 	"github.com/sluice/sluice/internal/wire"
@@ -43,12 +43,12 @@ type fleet struct {
 }
 
 func startFleet(t *testing.T, m subject, transfer string) *fleet {
-	hub, err := node.Connect(node.Config{Embedded: broker.Config{Listen: "127.0.0.1:0"}})
-	check(t, err)
-	t.Cleanup(hub.Close)
-	check(t, hub.Orchestrate(orchestrator.Config{}))
+	return watchFleet(t, startHub(t), m, transfer)
+}
+
+func watchFleet(t *testing.T, hub *node.Node, m subject, transfer string) *fleet {
 	f := &fleet{Node: hub, t: t, subject: m, transfer: transfer, labels: map[string]int{}}
-	_, err = hub.Conn.Subscribe(wire.Prefix("").Workers(), func(message *nats.Msg) {
+	_, err := hub.Conn.Subscribe(wire.Prefix("").Workers(), func(message *nats.Msg) {
 		var a protocol.Announcement
 		if json.Unmarshal(message.Data, &a) == nil && a.Prefixes != nil {
 			f.mu.Lock()
@@ -64,19 +64,12 @@ func startFleet(t *testing.T, m subject, transfer string) *fleet {
 	return f
 }
 
-func (f *fleet) connect() *node.Node {
-	n, err := node.Connect(node.Config{Remote: broker.Remote{URL: f.URL()}})
-	check(f.t, err)
-	f.t.Cleanup(n.Close)
-	return n
-}
-
 // work starts a worker with the named stages, or with all.
 func (f *fleet) work(replica string, config engine.Config, names ...string) *node.Node {
 	if names == nil {
 		names = node.AllStages()
 	}
-	n, file := f.connect(), open(f.t, f.subject.path)
+	n, file := connectTo(f.t, f.Node), open(f.t, f.subject.path)
 	config.Threads, config.KVType = 1, f.subject.kvType
 	sight, err := node.OpenSight(file, node.VisionOn, vision.Options{}, names, config)
 	check(f.t, err)
@@ -229,7 +222,7 @@ func TestANewOrchestratorRoutesToTheHoldersAndEvictionEndsThat(t *testing.T) {
 	for _, n := range workers {
 		n.Model.TakeJobs()
 	}
-	fresh, wholeLists := f.connect(), f.wholeLists.Load()
+	fresh, wholeLists := connectTo(t, f.Node), f.wholeLists.Load()
 	check(t, fresh.Orchestrate(orchestrator.Config{}))
 	eventually(t, "each worker has sent its whole list", func() bool { return f.wholeLists.Load() >= wholeLists+3 })
 	for _, n := range workers {
@@ -266,5 +259,26 @@ func TestAPrefillWorkerFetchesTheAnswerThatAnotherHasDecoded(t *testing.T) {
 	f.work("second", engine.Config{}, "prefill")
 	if got := run(t, f.Node, job); fetchOf(got).FromReplica != "decoder" || got.Usage.CachedTokens < kv.PagePositions {
 		t.Errorf("the next turn has %+v", got.Stats.Edges)
+	}
+}
+
+func TestASplitModelAttractsItsPrefixesAndServesNone(t *testing.T) {
+	t.Parallel()
+	m := subject{path: testmodel.GGUF(t, "moe", "q8_0")}
+	s := startSplit(t, m.path, "auto", engine.Config{}, engine.Config{})
+	f := watchFleet(t, s.Node, m, "")
+	want := run(t, f.Node, longJob(1))
+	f.awaitLabels(s.parts[0], "part0")
+	f.work("whole", engine.Config{})
+	// A whole worker goes before a ring that has as few jobs, unless the ring holds the prefix.
+	time.Sleep(3 * wire.BeatInterval) // until the orchestrator goes by announcements alone
+	if got := run(t, f.Node, longJob(1)); got.Stats.Stages[0].Replica != "part0" || got.Usage.CachedTokens != 169 {
+		t.Errorf("the job went to %s, with %+v", got.Stats.Stages[0].Replica, got.Usage)
+	}
+	s.parts[0].Model.RefuseJobs()
+	hear(t, f.Node, s.parts[0])
+	got := run(t, f.Node, longJob(1))
+	if got.Stats.Stages[0].Replica != "whole" || got.Usage.CachedTokens != 0 || !slices.Equal(got.Tokens, want.Tokens) {
+		t.Errorf("the job went to %s, with %+v", got.Stats.Stages[0].Replica, got.Usage)
 	}
 }

@@ -29,6 +29,7 @@ func overview() row {
 		}},
 		{title: "Tokens per second", unit: "short", help: "Counted when a job ends.", queries: []query{
 			{"prompt", ofJobs("prompt_tokens_total", "")}, {"generated", ofJobs("generation_tokens_total", "")},
+			{"cached", ofJobs("prompt_tokens_cached_total", "")}, {"fetched from peers", ofJobs("prompt_tokens_fetched_total", "")},
 		}},
 		{title: "Open jobs", unit: "short", stacked: true, queries: []query{
 			{"running", "sum(sluice_num_requests_running)"}, {"waiting", "sum(sluice_num_requests_waiting)"},
