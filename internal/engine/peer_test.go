@@ -115,12 +115,15 @@ func TestAFetchedPrefixGivesTheSameBitsAndCanBeFetchedAgain(t *testing.T) {
 		want := generateAlone(t, holder, prompt, 3)
 		(&trial{tenant: "other"}).run(t, holder, start(Config{}), prompt).want(t, 0, 0, want)
 		new(trial).run(t, holder, second, prompt).want(t, resumed, resumed, want)
-		new(trial).run(t, second, start(Config{}), prompt).want(t, resumed, resumed, want)
+		narrow := start(Config{IsUnattended: true})
+		new(trial).run(t, second, narrow, prompt).want(t, resumed, resumed, want)
+		new(trial).run(t, narrow, start(Config{}), prompt).want(t, resumed, resumed, want)
 
 		next, computed := answered(prompt, want)
 		want = generateAlone(t, start(Config{Prefix: noPrefixes()}), next, 3)
 		whole := new(trial).run(t, holder, start(Config{}), next)
 		whole.want(t, computed, computed, want)
+		new(trial).run(t, holder, start(Config{IsUnattended: true}), next).want(t, computed, computed, want) // its last page is narrow
 
 		partial := start(Config{})
 		generateAlone(t, partial, slices.Concat(prompt[:130], randomTokens(2, 10)), 1)
