@@ -83,15 +83,15 @@ func (f *fleet) awaitWhole(c *client.Client) {
 	})
 }
 
-// checkNothingLeft demands that no job, page, pin, segment or goroutine outlives the work. goroutines are those before the faults.
-func (f *fleet) checkNothingLeft(c *client.Client, goroutines map[*member]float64) {
+// checkNothingLeft demands that no job, page, pin, segment or goroutine outlives the work.
+func (f *fleet) checkNothingLeft(c *client.Client, before idleState) {
 	const figuresAge = 2500 * time.Millisecond // a worker's figures of its engine may be 2 s old
 	f.report.holds(figuresAge, "something is left", func(ctx context.Context) error {
 		summary, err := c.Stats(ctx)
 		if err != nil {
 			return err
 		}
-		return errors.Join(f.workLeft(summary), f.segmentsLeft(), f.requestMemoryLeft(ctx), f.goroutinesLeft(ctx, goroutines))
+		return errors.Join(f.workLeft(summary), f.segmentsLeft(), f.growthSince(ctx, before))
 	})
 }
 
@@ -100,15 +100,17 @@ func (f *fleet) workLeft(s metrics.Summary) (err error) {
 		err = fmt.Errorf("%d running jobs, %d waiting, and the backlog %+v", s.Running, s.Waiting, s.Backlog)
 	}
 	engines := map[string]*metrics.Engine{} // one stage of each worker shows it
+	isUnloaded := map[string]bool{}
 	for _, w := range s.Workers {
 		if w.Running > 0 {
 			err = errors.Join(err, fmt.Errorf("%s has %d jobs", w.Replica, w.Running))
 		}
 		engines[w.Replica] = cmp.Or(engines[w.Replica], w.Engine)
+		isUnloaded[w.Replica] = w.AutoLayers && w.State == "spare"
 	}
 	for _, m := range f.of(Worker, Part) {
 		switch e := engines[m.process.name]; {
-		case !m.HasEngine():
+		case !m.HasEngine() || isUnloaded[m.process.name]:
 		case e == nil || e.ExpertCache == nil:
 			err = errors.Join(err, fmt.Errorf("%s shows no engine", m.process.name))
 		case e.Sequences > 0 || e.KVBytes > 0 || e.ExpertCache.Pins > 0:
@@ -147,29 +149,34 @@ func (f *fleet) segmentsLeft() (err error) {
 	return err
 }
 
-func (f *fleet) goroutinesLeft(ctx context.Context, before map[*member]float64) error {
-	const lateStarters = 15 // the readers of experts, a ring's links and the like start with the first need
-	now, err := f.countGoroutines(ctx)
-	for m, count := range now {
-		if count > before[m]+lateStarters {
-			err = errors.Join(err, fmt.Errorf("%s has %.0f goroutines, and had %.0f", m.process.name, count, before[m]))
+// idleState is what the members take while they have no work.
+type idleState struct{ goroutines, requestBytes map[*member]float64 }
+
+func (f *fleet) measureIdle(ctx context.Context) (s idleState, err error) {
+	if s.goroutines, err = gauges(ctx, "go_goroutines", f.of(Orchestrator, Worker, Part)); err == nil {
+		s.requestBytes, err = gauges(ctx, "sluice_request_memory_used_bytes", f.of(Orchestrator)) // of the connection that asks
+	}
+	return s, err
+}
+
+func (f *fleet) growthSince(ctx context.Context, before idleState) error {
+	const lateStarters = 15     // the readers of experts, a ring's links and the like start with the first need
+	most := map[Class]float64{} // since a part's duties may change
+	for m, count := range before.goroutines {
+		most[m.Class] = max(most[m.Class], count)
+	}
+	now, err := f.measureIdle(ctx)
+	for m, count := range now.goroutines {
+		if count > most[m.Class]+lateStarters {
+			err = errors.Join(err, fmt.Errorf("%s has %.0f goroutines, and had up to %.0f", m.process.name, count, most[m.Class]))
+		}
+	}
+	for m, bytes := range now.requestBytes {
+		if bytes > before.requestBytes[m] {
+			err = errors.Join(err, fmt.Errorf("%s counts %.0f bytes of requests, and had %.0f", m.process.name, bytes, before.requestBytes[m]))
 		}
 	}
 	return err
-}
-
-func (f *fleet) requestMemoryLeft(ctx context.Context) error {
-	used, err := gauges(ctx, "sluice_request_memory_used_bytes", f.of(Orchestrator))
-	for m, bytes := range used {
-		if bytes > 0 {
-			err = errors.Join(err, fmt.Errorf("%s counts %.0f bytes of requests", m.process.name, bytes))
-		}
-	}
-	return err
-}
-
-func (f *fleet) countGoroutines(ctx context.Context) (map[*member]float64, error) {
-	return gauges(ctx, "go_goroutines", f.of(Orchestrator, Worker, Part))
 }
 
 // gauges reads a Prometheus series without labels from each member.

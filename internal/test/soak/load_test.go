@@ -51,7 +51,8 @@ func connect(t *testing.T, report *report) *load {
 	for i := range brokerNodes {
 		urls = append(urls, "nats://"+clientAddress(i))
 	}
-	conn, err := nats.Connect(strings.Join(urls, ","), nats.MaxReconnects(-1), nats.ReconnectWait(100*time.Millisecond))
+	conn, err := nats.Connect(strings.Join(urls, ","), nats.MaxReconnects(-1), nats.ReconnectWait(100*time.Millisecond),
+		nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {})) // it would print each write that meets a dead node
 	check(t, err)
 	t.Cleanup(conn.Close)
 	js, err := jetstream.New(conn)

@@ -77,6 +77,7 @@ func Targets() (targets []Target) {
 	add(Part, "rest", "--stage prefill,decode --layers 1-2", 2, 1)
 	add(Part, "middle", "--stage prefill,decode --layers 1", 1, 0)
 	add(Part, "last", "--stage prefill,decode --layers 2", 1, 0)
+	add(Part, "auto", "--stage prefill,decode --layers auto --rejoin-timeout 1s", 3, 1)
 	return targets
 }
 
@@ -127,7 +128,7 @@ const (
 func odds(class Class) []int {
 	return map[Class][]int{
 		Worker:       {60, 90, 90, 90, 50, 40},
-		Part:         {20, 50, 35, 50, 10, 20},
+		Part:         {25, 55, 40, 55, 10, 25},
 		Orchestrator: {10, 30, 25, 35, 0, 10},
 		Broker:       {8, 15, 5, 20, 8, 8},
 		Route:        {0, 0, 5, 20, 0, 0},

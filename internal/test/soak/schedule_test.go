@@ -10,7 +10,7 @@ import (
 )
 
 // The short form, which CI runs.
-const shortSeed, shortCount = 373, 100
+const shortSeed, shortCount = 128, 100
 
 func firstFaults(seed uint64, count int) (faults []Fault) {
 	for fault := range Schedule(seed) {
@@ -27,7 +27,7 @@ func TestASeedRepeatsItsSchedule(t *testing.T) {
 		t.Error("a schedule should depend on its seed, and on nothing else")
 	}
 	// So it is the same in every process and on every system. A change of the odds or the targets changes it.
-	const want = 0xea1a2ecf6ce04b1f
+	const want = 0xa39d2998e07c63f1
 	if hash := xxh3.HashString(fmt.Sprint(faults)); hash != want {
 		t.Errorf("the schedule has the hash %#x, want %#x", hash, uint64(want))
 	}

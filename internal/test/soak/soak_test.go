@@ -36,7 +36,7 @@ func TestFleetUnderFaults(t *testing.T) {
 	if f.awaitWhole(users.client); t.Failed() {
 		return
 	}
-	goroutines, err := f.countGoroutines(t.Context())
+	idle, err := f.measureIdle(t.Context())
 	check(t, err)
 	step("the fleet is up")
 
@@ -47,7 +47,7 @@ func TestFleetUnderFaults(t *testing.T) {
 	finish()
 	step("the jobs have ended")
 	f.awaitWhole(users.client)
-	f.checkNothingLeft(users.client, goroutines)
+	f.checkNothingLeft(users.client, idle)
 	users.checkStored()
 	step("the checks are done")
 
