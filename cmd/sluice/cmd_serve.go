@@ -158,7 +158,7 @@ func (s *server) run(ctx context.Context, a *app) error {
 	}
 	defer resizes.Close()
 
-	state := &serverState{node: n}
+	state := &serverState{node: n, draining: make(chan struct{})}
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	if s.stopWithStdin {
@@ -189,7 +189,7 @@ func (s *server) run(ctx context.Context, a *app) error {
 		<-ctx.Done()
 	}
 
-	state.draining.Store(true)
+	close(state.draining)
 	resizes.Drain()
 	a.log.Info("draining; a second signal ends the process now", "timeout", s.drainTimeout.String())
 	drainCtx, cancel := context.WithTimeout(context.WithoutCancel(ctx), s.drainTimeout)

@@ -14,9 +14,10 @@ import (
 
 // serverState is what /health tells.
 type serverState struct {
-	node             *node.Node
-	loaded, draining atomic.Bool
-	loading          atomic.Pointer[httpapi.Health] // the progress, or why loading failed
+	node     *node.Node
+	loaded   atomic.Bool
+	draining chan struct{}                  // is closed at the first signal
+	loading  atomic.Pointer[httpapi.Health] // the progress, or why loading failed
 }
 
 func (s *serverState) setProgress(status string) {
@@ -33,10 +34,12 @@ func (s *serverState) showFailure(ctx context.Context, err error, linger time.Du
 }
 
 func (s *serverState) health() httpapi.Health {
-	switch {
-	case s.draining.Load():
+	select {
+	case <-s.draining:
 		return httpapi.Health{Status: "ok", Message: "draining"}
-	case !s.loaded.Load():
+	default:
+	}
+	if !s.loaded.Load() {
 		return *cmp.Or(s.loading.Load(), &httpapi.Health{Status: "loading"})
 	}
 	state, fault := s.node.State()
@@ -70,6 +73,7 @@ func serveHTTP(a *app, config httpapi.Config, state *serverState, onFailure func
 		return "", func() error { return nil }, nil
 	}
 	config.Orchestrator, config.Health, config.Log = state.node.Orchestrator, state.health, a.log
+	config.Draining = state.draining
 	server, err := httpapi.Listen(config)
 	if err != nil {
 		return "", nil, err

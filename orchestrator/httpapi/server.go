@@ -40,6 +40,9 @@ type Config struct {
 	Orchestrator *orchestrator.Orchestrator
 	// Health answers /health, which is absent without it.
 	Health func() Health
+	// Draining, if set, is closed when the process takes no more jobs. Connections are then no longer kept alive, since a
+	// client that retries on the same one would never get past a load balancer to another server.
+	Draining <-chan struct{}
 	// RequestLog, if set, gets a line for each request that no job's line tells of.
 	RequestLog *requestlog.Log
 	Log        *slog.Logger
@@ -151,6 +154,13 @@ func (s *Server) Serve(ctx context.Context) error {
 		ConnState:         onConnState,
 		ErrorLog:          slog.NewLogLogger(s.config.Log.Handler(), slog.LevelWarn),
 	}
+	go func() {
+		select {
+		case <-s.config.Draining:
+			server.SetKeepAlivesEnabled(false)
+		case <-ctx.Done():
+		}
+	}()
 	stopped := make(chan struct{})
 	defer context.AfterFunc(ctx, func() {
 		defer close(stopped)

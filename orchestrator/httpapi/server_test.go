@@ -168,6 +168,27 @@ func TestHealthStatuses(t *testing.T) {
 	}
 }
 
+func TestADrainingServerClosesIdleConnections(t *testing.T) {
+	draining := make(chan struct{})
+	conn, err := net.Dial("tcp", serve(t, fake{Config: Config{Address: "localhost:0", Draining: draining}}))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer conn.Close()
+	fmt.Fprint(conn, "GET /metrics HTTP/1.1\r\nHost: localhost\r\n\r\n")
+	replies := bufio.NewReader(conn)
+	response, err := http.ReadResponse(replies, nil)
+	if err != nil || response.Close {
+		t.Fatalf("the connection is not kept alive: %v", err)
+	}
+	defer response.Body.Close()
+	close(draining)
+	_ = conn.SetReadDeadline(time.Now().Add(defaultLimits().idle / 2)) // the connection is open
+	if _, err := io.Copy(io.Discard, replies); err != nil {
+		t.Errorf("it stays open: %v", err)
+	}
+}
+
 func TestListenRefuses(t *testing.T) {
 	for want, configs := range map[string][]Config{
 		"--token":       {{Address: ":0"}, {Address: "0.0.0.0:0"}, {Address: "[::]:0"}},

@@ -40,6 +40,14 @@ func ModelsHandler(catalog Catalog, form ErrorForm, one func(client.Model) Objec
 	}
 }
 
+// KnownContext is null in JSON for a model that has no worker to tell it, since clients would take 0 as the limit.
+func KnownContext(m client.Model) *int {
+	if m.Context == 0 {
+		return nil
+	}
+	return &m.Context
+}
+
 // ContextOf returns the context in tokens of the model that wrote an answer, or zero if that is unknown.
 func ContextOf(pipeline Pipeline, model string) int {
 	found, _ := pipeline.FindModel(model, client.Generate)

@@ -39,7 +39,7 @@ func Models(catalog dialect.Catalog, created time.Time) http.HandlerFunc {
 	one := func(m client.Model) object {
 		return object{
 			"type": "model", "id": m.Name, "display_name": m.Name, "created_at": created.UTC().Format(time.RFC3339),
-			"lifecycle": "active", "max_input_tokens": m.Context, "max_tokens": m.Context,
+			"lifecycle": "active", "max_input_tokens": dialect.KnownContext(m), "max_tokens": dialect.KnownContext(m),
 		}
 	}
 	list := func(all []object) object {

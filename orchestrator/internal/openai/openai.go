@@ -37,7 +37,7 @@ func Models(catalog dialect.Catalog, created time.Time) http.HandlerFunc {
 	one := func(m client.Model) object {
 		return object{
 			"id": m.Name, "object": "model", "created": created.Unix(), "owned_by": "sluice", "abilities": m.Abilities,
-			"context_length": m.Context, "max_model_len": m.Context, // clients look for either name
+			"context_length": dialect.KnownContext(m), "max_model_len": dialect.KnownContext(m), // clients look for either name
 		}
 	}
 	list := func(all []object) object { return object{"object": "list", "data": all} }
