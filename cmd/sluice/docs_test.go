@@ -268,6 +268,7 @@ func TestDocsBlocksParse(t *testing.T) {
 					t.Errorf("%s: %v", block.where, err)
 				}
 			case fence == "go", fence == "python": // TestDocsGoCompiles and TestDocsPythonCompiles
+			case fence == "yaml values": // TestChartTakesTheValuesInTheDocs, in deploy
 			case fence == "text", fence == "go sketch" && page.isForContributors(): // marked as not checked
 			default:
 				t.Errorf("%s: no test checks a block with the fence %q", block.where, fence)

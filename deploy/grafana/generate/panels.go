@@ -45,7 +45,7 @@ func overview() row {
 
 func models() row {
 	const by, legend = "model_name", "{{model_name}}"
-	return row{"Models", 4, []panel{
+	return row{"Models", 3, []panel{
 		{title: "Jobs ending by model", unit: "reqps", queries: []query{
 			{legend, ofJobs("model_request_success_total", by)}, {legend + " failed", ofJobs("model_request_failure_total", by)},
 		}},
@@ -57,6 +57,10 @@ func models() row {
 		}},
 		{title: "Ready", unit: "bool", help: "Whether every stage that the model needs has a worker.", queries: []query{
 			{legend, "min by (model_name) (sluice_model_ready)"},
+		}},
+		{title: "Backlog by model", unit: "short", help: "Jobs that wait or run. Autoscalers go by the sum of both kinds.", queries: []query{
+			{legend + " direct", "max by (model_name) (sum by (model_name, stage) (sluice_backlog_direct_jobs))"},
+			{legend + " queued", "max by (model_name) (sluice_backlog_queued_jobs)"},
 		}},
 		{title: "Workers by model", unit: "short", queries: []query{
 			{legend + " {{stage}}", "count by (model_name, stage) (max by (model_name, stage, replica) (sluice_worker_model_info))"},
