@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -35,39 +36,48 @@ func withWhole(file *gguf.File, config Config, use func(*model.Model, planner.Se
 	return err
 }
 
-// Survey plans parts of the model as Open would, with one config for the first part and one for any other. For a part that begins with
-// each model.Block, it returns the furthest end with which it starts, and the furthest for which planner.Budget.HoldsAll. Both count blocks.
-func Survey(file *gguf.File, leader, follower Config) (starts, holds []int, err error) {
+// Survey plans parts of the model as Open would, with one config for the first part and one for any other. For a part that begins
+// with each model.Block, it returns the furthest end that has each fit. Ends count blocks.
+func Survey(file *gguf.File, leader, follower Config) (ends map[planner.Fit][]int, err error) {
 	err = withWhole(file, leader, func(whole *model.Model, _ planner.Settings, card device.Card) (failure error) {
 		blocks := whole.Blocks()
-		plan := func(first, end int) (starts, holds bool) {
+		fitOf := func(first, end int) planner.Fit {
 			part := leader
 			if first > 0 {
 				part = follower
 			}
 			part.Layers = model.Assigned(model.Range{First: blocks[first].First, End: blocks[end-1].End})
-			m, settings, err := describe(file, part)
-			var budget planner.Budget
-			if err == nil {
-				budget, err = planner.Plan(m, settings, card)
-			}
-			_, lacksRAM := errors.AsType[*planner.TooLittleMemoryError](err)
-			if _, lacksVRAM := errors.AsType[*planner.TooLittleVRAMError](err); err != nil && !lacksRAM && !lacksVRAM {
-				failure = err
-			}
-			return err == nil, err == nil && budget.HoldsAll(m, settings)
+			fit, err := planFit(file, part, card)
+			failure = cmp.Or(failure, err)
+			return fit
 		}
-		starts = furthestEnds(len(blocks), func(first, end int) bool {
-			fits, _ := plan(first, end)
-			return fits
-		})
-		holds = furthestEnds(len(blocks), func(first, end int) bool {
-			_, fits := plan(first, end)
-			return fits && end <= starts[first]
-		})
+		ends = map[planner.Fit][]int{}
+		for fit := planner.Starts; fit <= planner.Holds; fit++ {
+			ends[fit] = furthestEnds(len(blocks), func(first, end int) bool {
+				return (fit == planner.Starts || end <= ends[fit-1][first]) && fitOf(first, end) >= fit
+			})
+		}
 		return failure
 	})
-	return starts, holds, err
+	return ends, err
+}
+
+// planFit returns zero, and no error, if the memory is too little to start.
+func planFit(file *gguf.File, config Config, card device.Card) (planner.Fit, error) {
+	m, settings, err := describe(file, config)
+	if err != nil {
+		return 0, err
+	}
+	budget, err := planner.Plan(m, settings, card)
+	_, lacksRAM := errors.AsType[*planner.TooLittleMemoryError](err)
+	_, lacksVRAM := errors.AsType[*planner.TooLittleVRAMError](err)
+	switch {
+	case lacksRAM || lacksVRAM:
+		return 0, nil
+	case err != nil:
+		return 0, err
+	}
+	return budget.Fit(m, settings), nil
 }
 
 // furthestEnds returns, for each first block, the furthest end that fits. Each search begins where the last ended.

@@ -16,7 +16,7 @@ import (
 func TestASurveyAgreesWithEveryPlan(t *testing.T) {
 	t.Parallel()
 	shape, path := testmodel.Small(gguf.Q8_0), filepath.Join(t.TempDir(), "deep.gguf")
-	shape.Layers = 6
+	shape.Layers, shape.Context = 6, 4096
 	if err := shape.Write(t.Context(), path, progress.Reporter{}); err != nil {
 		t.Fatal(err)
 	}
@@ -24,7 +24,8 @@ func TestASurveyAgreesWithEveryPlan(t *testing.T) {
 	_, leastBytes, _ := Plan(file, Config{Threads: 1, Layers: model.Assigned(model.Range{First: 1, End: 4})})
 	for _, bytes := range []int64{1, leastBytes, leastBytes + 8<<20, 1 << 30} {
 		config := Config{Threads: 1, MemoryBytes: bytes}
-		starts, holds, err := Survey(file, config, config)
+		ends, err := Survey(file, config, config)
+		starts, serves, holds := ends[planner.Starts], ends[planner.Serves], ends[planner.Holds]
 		if err != nil || bytes == leastBytes && starts[1] != 4 || bytes == 1<<30 && holds[0] != shape.Layers {
 			t.Fatalf("%d bytes start up to %v and hold up to %v (%v)", bytes, starts, holds, err)
 		}
@@ -33,8 +34,9 @@ func TestASurveyAgreesWithEveryPlan(t *testing.T) {
 				config.Layers = model.Assigned(model.Range{First: first, End: end})
 				budget, _, err := Plan(file, config)
 				_, isShort := errors.AsType[*planner.TooLittleMemoryError](err)
-				if isShort != (end > starts[first]) || end <= holds[first] && (err != nil || budget.CacheBytes < budget.ExpertBytes) {
-					t.Errorf("with %d bytes, layers %d up to %d have %v, against %v and %v", bytes, first, end, err, starts, holds)
+				if isShort != (end > starts[first]) || (budget.Context == shape.Context) != (end <= serves[first]) ||
+					end <= holds[first] && (err != nil || budget.CacheBytes < budget.ExpertBytes) {
+					t.Errorf("with %d bytes, layers %d up to %d have %v, against %v", bytes, first, end, err, ends)
 				}
 			}
 		}
@@ -50,7 +52,8 @@ func TestEveryFamilyCanBeSurveyedAndMeasured(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		starts, _, err := Survey(file, config, config)
+		ends, err := Survey(file, config, config)
+		starts := ends[planner.Starts]
 		if blocks := m.Layers - len(m.JoinedLayers()); err != nil || len(starts) != blocks || starts[0] != blocks {
 			t.Errorf("%s, of %d blocks, starts up to %v (%v)", family, blocks, starts, err)
 		}
@@ -65,8 +68,8 @@ func TestASurveyKeepsToTheVRAM(t *testing.T) {
 	file := openFile(t, testmodel.GGUF(t, "moe", "q8_0"))
 	for vramBytes, want := range map[int64]int{1 << 10: 0, plentyOfVRAM: 3} {
 		config := onCard(devicetest.New(t, vramBytes), Config{Threads: 1, MemoryBytes: 1 << 30})
-		if starts, holds, err := Survey(file, config, config); err != nil || starts[0] != want || holds[0] != want {
-			t.Errorf("%d bytes of VRAM start up to %v and hold up to %v (%v)", vramBytes, starts, holds, err)
+		if ends, err := Survey(file, config, config); err != nil || ends[planner.Starts][0] != want || ends[planner.Holds][0] != want {
+			t.Errorf("%d bytes of VRAM reach %v (%v)", vramBytes, ends, err)
 		}
 	}
 	if speed, err := MeasureSpeed(t.Context(), file, onCard(devicetest.New(t, plentyOfVRAM), Config{Threads: 1})); err != nil || speed <= 1 {

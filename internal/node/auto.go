@@ -145,7 +145,8 @@ func (a *Auto) survey(file *gguf.File) (c protocol.Capacity, _ error) {
 	for _, b := range blocks {
 		c.Cuts, c.Bytes, c.WorkBytes = append(c.Cuts, b.End), append(c.Bytes, max(1, b.Bytes)), append(c.WorkBytes, max(1, b.WorkBytes))
 	}
-	c.Starts, c.Holds, err = engine.Survey(file, first.config, others.config)
+	ends, err := engine.Survey(file, first.config, others.config)
+	c.Starts, c.Serves, c.Holds = ends[planner.Starts], ends[planner.Serves], ends[planner.Holds]
 	return c, err
 }
 

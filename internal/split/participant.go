@@ -356,9 +356,13 @@ func (p *Participant) announce() {
 }
 
 func (p *Participant) end() {
+	why := "was stopped"
+	if p.self.Group != "" && !p.self.Draining {
+		why = "gives up its layers"
+	}
 	p.self.Draining, p.self.Gone = true, true
 	if p.membership != nil {
-		p.leave(protocol.ErrPartLeft.Withf("%s was stopped", p.self.Replica))
+		p.leave(protocol.ErrPartLeft.Withf("%s %s", p.self.Replica, why))
 	} else {
 		p.announce()
 	}

@@ -118,7 +118,7 @@ func (p *pool) fillSeats(r *ring) {
 		}
 		able := slices.DeleteFunc(p.free(), func(w *worker) bool {
 			c := p.costOf(w, seat.Range)
-			return c.excess > 0 || c.missing > before.missing && likeness(w, left) < 2
+			return c.excess > 0 || c.compareMemory(before) > 0 && likeness(w, left) < 2
 		})
 		// A restart of another of the ring's workers must wait for its own seat.
 		able = slices.DeleteFunc(able, func(w *worker) bool {
@@ -221,7 +221,7 @@ func (p *pool) formRing() (hasSearched bool) {
 			return false
 		}
 		theirs, theirSeconds := p.rate(r)
-		return theirs.missing < own.missing || theirSeconds*mostSlowdown < seconds
+		return theirs.compareMemory(own) < 0 || theirSeconds*mostSlowdown < seconds
 	}
 	if len(free)-own.unused == p.mostParts() || !slices.ContainsFunc(p.sortedRings(), isFarBetter) {
 		p.order(wire.NewID(), p.seatsOf(free, ranges), "a new ring")

@@ -29,6 +29,7 @@ type candidate struct {
 // cost rates a division. Its fields are in the order of their importance.
 type cost struct {
 	excess  int     // layers beyond those with which their part would start
+	cramped int     // the sum of the squares of each part's layers beyond those with a useful context, since the shortest is the ring's
 	missing int64   // the sum of the squares of what each part must read from disk, so that they share it evenly
 	slowest float64 // the seconds that one token takes in the slowest part, which set the ring's throughput
 	unused  int     // workers without layers
@@ -37,11 +38,14 @@ type cost struct {
 }
 
 func (c cost) plus(o cost) cost {
-	return cost{c.excess + o.excess, c.missing + o.missing, max(c.slowest, o.slowest), c.unused + o.unused, c.reloads + o.reloads, c.spread + o.spread}
+	return cost{
+		c.excess + o.excess, c.cramped + o.cramped, c.missing + o.missing, max(c.slowest, o.slowest),
+		c.unused + o.unused, c.reloads + o.reloads, c.spread + o.spread,
+	}
 }
 
 func (c cost) compareMemory(o cost) int {
-	return cmp.Or(cmp.Compare(c.excess, o.excess), cmp.Compare(c.missing, o.missing))
+	return cmp.Or(c.excess-o.excess, c.cramped-o.cramped, cmp.Compare(c.missing, o.missing))
 }
 
 // beats reports whether c fits the memory better than o, or as well and is faster by a factor.
@@ -83,6 +87,9 @@ func (p *problem) costOf(c candidate, s protocol.Range) (own cost) {
 	own.slowest = work / float64(c.BytesPerSecond)
 	own.spread = work * own.slowest
 	own.excess = max(0, p.cuts[s.End]-p.cuts[c.Starts[s.First]])
+	if layers := p.cuts[s.End] - p.cuts[c.Serves[s.First]]; layers > 0 {
+		own.cramped = layers * layers
+	}
 	if bytes := p.bytes[s.End] - p.bytes[c.Holds[s.First]]; bytes > 0 {
 		steps := int64(math.Ceil(missingSteps * float64(bytes) / float64(p.bytes[p.blocks()])))
 		own.missing = steps * steps

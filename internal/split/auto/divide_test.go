@@ -30,6 +30,7 @@ func (m toyModel) capacity(speed, bytes, mostBytes int64) *protocol.Capacity {
 	for first := range m {
 		c.Cuts, c.Holds, c.Starts = append(c.Cuts, first+1), append(c.Holds, reach(first, bytes)), append(c.Starts, reach(first, mostBytes))
 	}
+	c.Serves = c.Starts
 	return c
 }
 
@@ -44,6 +45,8 @@ func TestDivisions(t *testing.T) {
 	holding := func(speed int64, first, last int) candidate {
 		return candidate{even.capacity(speed, ample, ample), protocol.Range{First: first, End: last + 1}}
 	}
+	small := fresh(even, 1, 0)
+	small.Serves = even.capacity(1, 0, 100).Starts
 	for name, test := range map[string]struct {
 		workers workers
 		want    string
@@ -53,6 +56,7 @@ func TestDivisions(t *testing.T) {
 		"by speed":                 {workers{fresh(even, 3, ample), fresh(even, 1, ample)}, "0-8 9-11"},
 		"memory before speed":      {workers{fresh(even, 3, 400), fresh(even, 1, ample)}, "0-3 4-11"},
 		"the disk is shared":       {workers{fresh(even, 9, 200), fresh(even, 1, 600)}, "0-3 4-11"},
+		"context before the disk":  {workers{fresh(even, 1, 200), small}, "0-10 11-11"},
 		"the head counts":          {workers{fresh(headed, 1, ample), fresh(headed, 1, ample)}, "0-1 2-7"},
 		"who can hold the head":    {workers{fresh(headed, 1, 400), fresh(headed, 1, 800)}, "4-7 0-3"},
 		"a block in the middle":    {workers{fresh(toyModel{1, 9, 1}, 1, 9), fresh(toyModel{1, 9, 1}, 1, 1), fresh(toyModel{1, 9, 1}, 1, 1)}, "1-1 0-0 2-2"},

@@ -379,3 +379,41 @@ func FuzzHeartbeat(f *testing.F) {
 		}
 	})
 }
+
+// BenchmarkBeat is an orchestrator's work for one heartbeat of each worker, once their rings have formed.
+func BenchmarkBeat(b *testing.B) {
+	for _, workers := range []int{64, maxWorkers} {
+		b.Run(fmt.Sprint(workers, " workers"), func(b *testing.B) {
+			f := newFleet(b, 48)
+			for i := range workers {
+				f.start(fmt.Sprint("worker-", i), 100, 4)
+			}
+			f.run(time.Minute)
+			if sizes := f.ringSizes(); len(sizes) != workers/protocol.MaxParts {
+				b.Fatalf("the rings have %v workers", sizes)
+			}
+			var heartbeats [][]byte
+			bytes, p := 0, f.pools[0]
+			for _, w := range f.workers {
+				status := w.AutoStatus
+				if len(heartbeats)%capacityBeats != 0 {
+					status.Capacity = nil
+				}
+				message, _ := json.Marshal(status)
+				heartbeats, bytes = append(heartbeats, message), bytes+len(message)
+			}
+			for b.Loop() {
+				for _, message := range heartbeats {
+					status, _ := protocol.DecodeAutoStatus(message)
+					_ = p.hear(status)
+				}
+				p.beat()
+				p.decide()
+				if orders := p.orders(); len(orders) > 0 {
+					b.Fatal(orders)
+				}
+			}
+			b.ReportMetric(float64(bytes/workers), "bytes/heartbeat")
+		})
+	}
+}

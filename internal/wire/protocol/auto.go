@@ -64,9 +64,10 @@ type Capacity struct {
 	// Bytes has the size of each block's weights, and WorkBytes how many of them one token is computed with.
 	Bytes     []int64 `json:"bytes"`
 	WorkBytes []int64 `json:"work_bytes"`
-	// For a part that begins with each block, Starts has the furthest end with which the worker would start at all, and Holds the
-	// furthest with which all experts and some KV fit in its memory.
+	// For a part that begins with each block, these have the furthest end with which the worker starts at all, with which it has room
+	// for a useful context, and with which all experts fit in its memory too.
 	Starts []int `json:"starts"`
+	Serves []int `json:"serves"`
 	Holds  []int `json:"holds"`
 }
 
@@ -146,12 +147,12 @@ func (c *Capacity) isValid() bool {
 	const mostBytes = 1 << 44
 	blocks := len(c.Cuts) - 1
 	if blocks < 1 || blocks > MaxBlocks || c.Cuts[0] != 0 || c.BytesPerSecond < 1 ||
-		len(c.Bytes) != blocks || len(c.WorkBytes) != blocks || len(c.Starts) != blocks || len(c.Holds) != blocks {
+		len(c.Bytes) != blocks || len(c.WorkBytes) != blocks || len(c.Starts) != blocks || len(c.Serves) != blocks || len(c.Holds) != blocks {
 		return false
 	}
 	for i := range blocks {
 		if c.Cuts[i] >= c.Cuts[i+1] || min(c.Bytes[i], c.WorkBytes[i]) < 1 || max(c.Bytes[i], c.WorkBytes[i]) > mostBytes ||
-			c.Holds[i] < i || c.Holds[i] > c.Starts[i] || c.Starts[i] > blocks {
+			!slices.IsSorted([]int{i, c.Holds[i], c.Serves[i], c.Starts[i], blocks}) {
 			return false
 		}
 	}
