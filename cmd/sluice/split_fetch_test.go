@@ -167,3 +167,24 @@ func TestAPullOfAPartOutlivesAKillAtAnyRequest(t *testing.T) {
 	}
 	c.list().expect(t, map[string]string{hubtest.Repo + ":Q8_0": "download"})
 }
+
+func TestAutoPartsFetchTheLayersThatTheyGet(t *testing.T) {
+	t.Parallel()
+	server := hubtest.Start(t, os.DirFS(filepath.Dir(fourLayers(t))), hubtest.ForbidWeights(t))
+	front := background(t, command(t, "orchestrator"))
+	url := front.url("nats")
+	var hosts []caches
+	var parts []*process
+	for range 2 {
+		c := caches{t, t.TempDir(), t.TempDir(), server.URL}
+		hosts = append(hosts, c)
+		parts = append(parts, background(t, c.command("worker", "--layers", "auto", "--model", hubtest.Repo, "--nats", url, "--threads", "1",
+			"--rejoin-timeout", "1s", "--health-listen", "127.0.0.1:0", "--shm-dir", t.TempDir())))
+	}
+	front.awaitServing()
+	conn := connect(t, url)
+	check(t, request(t, conn, `{"prompt":"Hi","max_tokens":2}`).Err())
+	parts[1].kill()
+	check(t, request(t, conn, `{"prompt":"Hi","max_tokens":2}`).Err())
+	hosts[0].expectLayers("0-3")
+}

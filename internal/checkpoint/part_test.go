@@ -210,10 +210,13 @@ func TestAWholeDownloadReusesAPartAndChecksIt(t *testing.T) {
 	eachForm(t, func(t *testing.T, write func(byte) string) {
 		r := newRepository(t, write(0), nil)
 		must(0, errors.Join(r.pull(0), r.pull(2)))
+		r.options.Hub.Offline = true
 		peeked, missingBytes, err := checkpoint.Peek(t.Context(), hubtest.Repo, r.options)
+		r.options.Hub.Offline = false
 		if must(0, err); missingBytes > r.bytes*2/5 || missingBytes < r.bytes/5 {
 			t.Errorf("%d of %d bytes are said to be missing", missingBytes, r.bytes)
 		}
+		expectTensors(t, peeked, r.whole, nil)
 		peeked.Close()
 		r.expectShare("the rest", 0.2, 0.45, func() {
 			expectTensors(t, open(t, must(checkpoint.Resolve(t.Context(), hubtest.Repo, r.options))), r.whole, r.whole.Tensors)

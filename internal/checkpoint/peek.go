@@ -2,6 +2,7 @@ package checkpoint
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -20,9 +21,12 @@ func (r Refusal) Unwrap() error { return r.error }
 
 // Peek opens the GGUF file that [Resolve] would give, but fetches no weights and converts none. If that
 // file is not there yet, the result is not local and has only its header, for use as long as ctx lasts.
-// missingBytes is what Resolve would download.
+// missingBytes is what Resolve would download. If a part of the model is present, Peek opens that, and needs no network.
 func Peek(ctx context.Context, model string, options Options) (file *gguf.File, missingBytes int64, err error) {
 	r := newResolver(options)
+	if file, missingBytes := peekAtPart(ctx, model, r.Options); file != nil {
+		return file, missingBytes, nil
+	}
 	found, err := r.locate(ctx, model)
 	if err != nil {
 		return nil, 0, err
@@ -36,6 +40,33 @@ func Peek(ctx context.Context, model string, options Options) (file *gguf.File, 
 	}
 	file, err = r.peek(ctx, found)
 	return file, missingBytes, err
+}
+
+// peekAtPart returns nil unless the model is a pinned revision, of which the header and the fingerprint are present.
+func peekAtPart(ctx context.Context, model string, options Options) (_ *gguf.File, missingBytes int64) {
+	offline := *options.Hub
+	offline.Offline = true
+	options.Hub, options.Log = &offline, nil
+	r := newResolver(options)
+	r.isPart = true
+	l, err := r.locate(ctx, model)
+	if err != nil || l.revision == nil || r.isWhole(l) {
+		return nil, 0
+	}
+	names, partials := l.weights, shardPartials(r.Hub, l.revision, l.weights)
+	if l.gguf == "" {
+		names, _ = shardNames(l.dir) // without the settings, nothing is counted
+		partials = map[string]string{l.converted: l.converted + checksum.PartialSuffix}
+	}
+	file, err := openStoredPart(cmp.Or(l.gguf, l.converted), partials)()
+	if err != nil {
+		return nil, 0
+	}
+	if !file.Has(file.Samples()) {
+		file.Close()
+		return nil, 0
+	}
+	return file, r.Hub.MissingBytes(l.revision, names...) - r.Hub.ReusableBytes(l.revision, names...)
 }
 
 func (r *resolver) peek(ctx context.Context, l location) (*gguf.File, error) {

@@ -45,11 +45,8 @@ func fetchedIn(dir, repo string, client *hub.Client) (all []Stored) {
 		add(s, partialFilesOf(revision, safetensorsIn(revision))...)
 		models := ggufModels(slices.Sorted(maps.Keys(revision.Files)))
 		for _, m := range models {
-			partials := map[string]string{}
-			for _, shard := range m.shards {
-				partials[filepath.Join(client.Dir(revision), shard)] = revision.PartPath(shard)
-			}
-			s.Model, s.open = repo+":"+m.nameAmong(models), openStoredPart(filepath.Join(client.Dir(revision), m.shards[0]), partials)
+			s.Model = repo + ":" + m.nameAmong(models)
+			s.open = openStoredPart(filepath.Join(client.Dir(revision), m.shards[0]), shardPartials(client, revision, m.shards))
 			add(s, partialFilesOf(revision, m.shards)...)
 		}
 	}
@@ -63,6 +60,14 @@ func fetchedIn(dir, repo string, client *hub.Client) (all []Stored) {
 		}
 	}
 	return all
+}
+
+func shardPartials(client *hub.Client, revision *hub.Revision, shards []string) map[string]string {
+	partials := map[string]string{}
+	for _, shard := range shards {
+		partials[filepath.Join(client.Dir(revision), shard)] = revision.PartPath(shard)
+	}
+	return partials
 }
 
 // openStoredPart takes the partial file for each path that a shard of the whole model would have.
