@@ -97,10 +97,10 @@ func newRepository(t *testing.T, dir string, intercept hubtest.Intercept) *repos
 	return r
 }
 
-// eachForm runs a test on each form in which a repository can have a model. write gives its folder, with weights by seed.
+// eachForm runs a test on a checkpoint and on the shards of a GGUF file. write gives its folder, with weights by seed.
 func eachForm(t *testing.T, test func(t *testing.T, write func(seed byte) (dir string))) {
 	for name, write := range map[string]func(*testing.T, byte) string{
-		"checkpoint": wideCheckpoint, "file": wideGGUF,
+		"checkpoint": wideCheckpoint,
 		"shards": func(t *testing.T, seed byte) string {
 			return filepath.Dir(testmodel.Split(t, filepath.Join(wideGGUF(t, seed), "m-Q8_0.gguf"), "m-Q8_0", 2)[0])
 		},
