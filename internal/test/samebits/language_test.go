@@ -95,8 +95,8 @@ func (g generation) run(t *testing.T, d digest, isa kernels.ISA) {
 	path, tokens := g.path(t), randomTokens(g.pages*kernels.PagePositions-stepsBeforeEdge)
 	metadata := open(t, path).Metadata
 	architecture, _ := metadata.Text("general.architecture")
-	if window, _ := metadata.Int(architecture + ".attention.sliding_window"); int(window) >= len(tokens) {
-		tokens = randomTokens((int(window)/kernels.PagePositions+2)*kernels.PagePositions - stepsBeforeEdge)
+	if window, _ := metadata.Int(architecture + ".attention.sliding_window"); window >= len(tokens) {
+		tokens = randomTokens((window/kernels.PagePositions+2)*kernels.PagePositions - stepsBeforeEdge)
 	}
 	s := newSequence(t, path, isa, g.kvType)
 	answer(t, d, s, tokens)
