@@ -319,14 +319,14 @@ func (f *fleet) serveFromZero() {
 	f.collect(results[2:]...)
 }
 
-// upgradeUnderAJob replaces the orchestrators while one of them holds a job.
+// upgradeUnderAJob replaces the orchestrators and the NATS nodes, while an orchestrator holds a job and the queue has another.
 func (f *fleet) upgradeUnderAJob() {
-	secret, downloads, old := f.secret("sluice"), f.hub.Downloads(), f.find("sluice-orchestrator")
-	held := f.ask(old[0].ports["http"], "sluice", "chat")
-	output(f.T, f.helm("sluice", append(f.values, "--set", "orchestrator.settings.queue-limit=1000000")...))
+	secret, downloads, old := f.secret("sluice"), f.hub.Downloads(), append(f.find("sluice-orchestrator"), f.find("sluice-nats")...)
+	held, queued := f.ask(old[0].ports["http"], "sluice", "chat"), f.enqueue("d")
+	output(f.T, f.helm("sluice", append(f.values, "--set", "orchestrator.settings.queue-limit=1000000,nats.memory=3Gi")...))
 	f.until(func() string {
-		if !old[0].isDeleted || !old[1].isDeleted {
-			return "the old orchestrators are still there"
+		if i := slices.IndexFunc(old, func(p *process) bool { return !p.isDeleted }); i >= 0 {
+			return old[i].Metadata.Name + " is not replaced"
 		}
 		return ""
 	})
@@ -334,8 +334,10 @@ func (f *fleet) upgradeUnderAJob() {
 		f.Error("the upgrade has changed the secret, or the size of a pool")
 	}
 	f.scale("StatefulSet", "sluice-chat-main", 1)
-	f.collect(held, f.ask(f.service("sluice", "8000"), "sluice", "chat"))
+	f.collect(held, queued)
+	f.awaitReady("sluice-nats", 3)
 	f.awaitReady("sluice-orchestrator", 2)
+	f.collect(f.ask(f.service("sluice", "8000"), "sluice", "chat"))
 	if again := f.hub.Downloads() - downloads; again > 0 {
 		f.Errorf("%d files were downloaded again", again)
 	}

@@ -73,7 +73,7 @@ type process struct {
 }
 
 func (p *process) passes(check probe) bool {
-	response, err := (&http.Client{Timeout: 5 * time.Second}).Get("http://" + p.ports[check.HTTPGet.Port] + check.HTTPGet.Path)
+	response, err := (&http.Client{Timeout: time.Minute}).Get("http://" + p.ports[check.HTTPGet.Port] + check.HTTPGet.Path)
 	return err == nil && response.Body.Close() == nil && response.StatusCode == http.StatusOK
 }
 
