@@ -52,14 +52,14 @@ type Summary struct {
 	Experts    *Experts       `json:"experts,omitempty"`
 	Models     []ModelSummary `json:"models,omitempty"` // by name
 
-	Orchestrators int             `json:"orchestrators"`
-	Workers       []Worker        `json:"workers"`
+	Orchestrators int      `json:"orchestrators"`
+	Workers       []Worker `json:"workers"`
 	// MoreWorkers counts those that did not fit in an answer on NATS. The Go client asks for them.
-	MoreWorkers int `json:"more_workers,omitempty"`
-	VRAMBytes     int64           `json:"vram_bytes"` // of all workers
-	Backlog       *Backlog        `json:"backlog,omitempty"`
-	Recent        []RecentRequest `json:"recent"` // newest first
-	Advice        []string        `json:"advice"`
+	MoreWorkers int             `json:"more_workers,omitempty"`
+	VRAMBytes   int64           `json:"vram_bytes"` // of all workers
+	Backlog     *Backlog        `json:"backlog,omitempty"`
+	Recent      []RecentRequest `json:"recent"` // newest first
+	Advice      []string        `json:"advice"`
 }
 
 // Refusal counts the requests that one route has turned away with one error code.

@@ -33,7 +33,7 @@ func TestPublicNamesAreChosen(t *testing.T) {
 			TokenIDs TokenIDs.UnmarshalJSON ToolCall ToolCallDelta ToolChoice ToolChoice.MarshalJSON
 			ToolChoice.UnmarshalJSON Usage WithTraceContext`,
 		"metrics": `Attempt Backlog CurvePoint Decoding E2E E2E.TokensPerSecond
-			Edge Edge.Add Edge.IsFetch Edge.TimeMS Engine Evidence ExpertCache Experts Experts.Add
+			Edge Edge.Add Edge.IsFetch Edge.TimeMS Engine Engine.WithoutHeat Evidence ExpertCache Experts Experts.Add
 			Experts.HitRate Explanation Explanation.Row Explanations Figure Figure.UnmarshalJSON Figures Flow GPUExperts GPUSetup Headroom
 			History HistoryQuery HistoryQuery.Validate HistoryRow Holdup Interval Label Latency Ledger Ledger.Bottleneck
 			Ledger.TotalMS LedgerEntries Milliseconds ModelFlags ModelSummary Overload Part Part.AddTo Prediction RecentRequest Refusal

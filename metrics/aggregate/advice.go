@@ -19,7 +19,7 @@ const (
 // adviser has what advice needs beside the jobs. Aggregator.mu guards it.
 type adviser struct {
 	pipeline advice.Pipeline // without Workers and Stages while they are out of date
-	changes  int // to the roster, since pipeline was made
+	changes  int             // to the roster, since pipeline was made
 	setups   map[string]setupSince
 }
 

@@ -16,8 +16,8 @@ const (
 	// its last observations to be scraped, and for an alert to see it down.
 	departedLifetime = 5 * time.Minute
 	// maxWorkers counts each stage of a worker, and those that have lately departed.
-	maxWorkers = 1 << 16
-	maxLabelBytes    = 128
+	maxWorkers    = 1 << 16
+	maxLabelBytes = 128
 )
 
 // SetWorker records what a worker says about itself. A nil Engine keeps the one
