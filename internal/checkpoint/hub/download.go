@@ -40,7 +40,7 @@ func (c *Client) Download(ctx context.Context, r *Revision, names ...string) (di
 	if c.ref(r.Repo, "main") == r.Commit || !r.Pinned.IsZero() {
 		return dir, nil
 	}
-	return dir, wholefile.WriteBytes(c.path(r.Repo, "refs", "main"), []byte(r.Commit))
+	return dir, writeShared(c.path(r.Repo, "refs", "main"), []byte(r.Commit))
 }
 
 // Dir returns the folder in which Download puts the revision's files.

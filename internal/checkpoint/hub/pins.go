@@ -1,11 +1,14 @@
 package hub
 
 import (
+	"bytes"
 	"encoding/json"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/sluice/sluice/internal/host/wholefile"
 )
@@ -16,7 +19,24 @@ const PinSuffix = ".revision-v1.json"
 // Pin keeps the revision, so that later ranges come from it too, and a start needs no network.
 func (r *Revision) Pin() error {
 	text, _ := json.Marshal(r) // numbers and strings cannot fail
-	return wholefile.WriteBytes(filepath.Join(r.PartsDir, r.Commit+PinSuffix), text)
+	path := filepath.Join(r.PartsDir, r.Commit+PinSuffix)
+	if err := writeShared(path, text); err != nil {
+		return fmt.Errorf("cannot write to --cache-dir: %w", err)
+	}
+	_ = os.Chtimes(path, time.Time{}, time.Now()) // which makes it the last pinned; only its owner may
+	return nil
+}
+
+// writeShared writes a small file that other processes may write at the same time, with the same content. Windows cannot replace
+// a file that one of them has open.
+func writeShared(path string, content []byte) error {
+	err := wholefile.WriteBytes(path, content)
+	if err != nil {
+		if present, _ := os.ReadFile(path); bytes.Equal(present, content) {
+			return nil
+		}
+	}
+	return err
 }
 
 // Pins returns the revisions that are pinned in dir, the last pinned first. It leaves out those that are unreadable.
