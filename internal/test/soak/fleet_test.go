@@ -143,9 +143,10 @@ func (f *fleet) prepareSluice(m *member) {
 	m.command = func(p *process) *exec.Cmd {
 		// A job may well meet more than the default of five deaths.
 		args := strings.Fields("orchestrator --listen 127.0.0.1:0 --max-attempts 100 --log-stats off --log-requests failed")
+		args = append(args, "--expect-model", Apart, "--expect-model", Together)
 		if m.Class != Orchestrator {
 			args = append(strings.Fields("worker --health-listen 127.0.0.1:0 --memory 512M --max-batch 8 --expert-cache 50% "+m.Flags),
-				"--model", f.model, "--replica", p.name, "--shm-dir", string(f.of(SharedMemory)[m.Host].disk))
+				"--model", m.Model+"="+f.model, "--replica", p.name, "--shm-dir", string(f.of(SharedMemory)[m.Host].disk))
 		}
 		args = append(args, "--nats", strings.Join(urls, ","), "--drain-timeout", "2s")
 		return sluice(programPath(f.folder, p.release), string(m.disk), args...)

@@ -63,7 +63,7 @@ func connect(t *testing.T, report *report) *load {
 	return l
 }
 
-// start begins conversations at a steady rate, two in three through the queue. finish waits for the turns that are under way.
+// start begins conversations at a steady rate, three in five through the queue. finish waits for the turns that are under way.
 func (l *load) start(conversations []conversation) (finish func()) {
 	talking, stopTalking := context.WithCancel(context.Background())
 	waiting, stopWaiting := context.WithCancel(context.Background())
@@ -74,9 +74,10 @@ func (l *load) start(conversations []conversation) (finish func()) {
 			users.TryGo(func() error {
 				for i, turn := range conversations[n%len(conversations)] {
 					turn.job.ID, turn.job.User = fmt.Sprint("c", n, "-", i), fmt.Sprint(n/tenantSize)
+					turn.job.Model = []string{Apart, Together}[n/tenantSize%2]
 					switch {
 					case talking.Err() != nil:
-					case n%3 == 0:
+					case n%5 < 2:
 						l.stream(waiting, turn)
 					default:
 						l.enqueue(waiting, turn)
@@ -189,7 +190,10 @@ func (l *load) judge(turn turn, got client.Result, way string) {
 		return
 	}
 	l.report.countAnswer(way)
-	had := map[string]bool{"a retry": got.Stats.E2E.Retries > 0, "a cached prefix": got.Usage.CachedTokens > 0}
+	had := map[string]bool{
+		"a retry": got.Stats.E2E.Retries > 0, "a cached prefix": got.Usage.CachedTokens > 0,
+		"a prefix from a peer": got.Stats.E2E.FetchedTokens > 0,
+	}
 	for _, edge := range got.Stats.Edges {
 		if edge.FromLayers != "" {
 			had["hops by "+edge.Transport] = true

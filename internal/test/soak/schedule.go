@@ -45,9 +45,9 @@ func Classes() []Class { return []Class{Worker, Part, Orchestrator, Broker, Rout
 type Target struct {
 	Name  string
 	Class Class
-	// Flags are those of a worker or part. Host numbers its shared memory.
-	Flags string
-	Host  int
+	// A worker or part has these. Host numbers its shared memory.
+	Model, Flags string
+	Host         int
 	// Stays says that it is never killed or replaced, so that whatever it leaks adds up until the end.
 	Stays bool
 }
@@ -57,27 +57,35 @@ func (t Target) HasEngine() bool {
 	return strings.Contains(t.Flags, "prefill") || strings.Contains(t.Flags, "decode")
 }
 
+// The model has two names, since jobs would seldom take a route with a hand-off if they could choose.
+const (
+	Apart    = "apart"    // prefill and decode are in different processes
+	Together = "together" // they are in one process, or in a ring
+)
+
 // Targets describes the fleet. Route i joins the two nodes other than i.
 func Targets() (targets []Target) {
-	add := func(class Class, name, flags string, count, staying int) {
-		for i := range count {
-			targets = append(targets, Target{Name: fmt.Sprint(name, "-", i), Class: class, Flags: flags, Host: i / 2, Stays: i < staying})
+	add := func(t Target, count, staying int) {
+		for i, name := 0, t.Name; i < count; i++ {
+			t.Name, t.Host, t.Stays = fmt.Sprint(name, "-", i), i/2, i < staying
+			targets = append(targets, t)
 		}
 	}
 	const onDisk = " --prefix-cache 1MiB --prefix-cache-disk 4MiB" // so little memory that pages are read back
-	add(Broker, "broker", "", 3, 0)
-	add(Route, "route", "", 3, 0)
-	add(SharedMemory, "shm", "", 2, 0)
-	add(Orchestrator, "orchestrator", "", 3, 1)
-	add(Worker, "prefill", "--stage prefill"+onDisk, 3, 1)
-	add(Worker, "decode", "--stage decode"+onDisk, 3, 1)
-	add(Worker, "whole", "--stage prefill,decode"+onDisk, 2, 1)
-	add(Worker, "postprocess", "--stage postprocess", 3, 1)
-	add(Part, "leader", "--stage prefill,decode --layers 0", 3, 1)
-	add(Part, "rest", "--stage prefill,decode --layers 1-2", 2, 1)
-	add(Part, "middle", "--stage prefill,decode --layers 1", 1, 0)
-	add(Part, "last", "--stage prefill,decode --layers 2", 1, 0)
-	add(Part, "auto", "--stage prefill,decode --layers auto --rejoin-timeout 1s", 3, 1)
+	const part = "--stage prefill,decode --layers "
+	add(Target{Class: Broker, Name: "broker"}, 3, 0)
+	add(Target{Class: Route, Name: "route"}, 3, 0)
+	add(Target{Class: SharedMemory, Name: "shm"}, 2, 0)
+	add(Target{Class: Orchestrator, Name: "orchestrator"}, 3, 1)
+	add(Target{Class: Worker, Model: Apart, Name: "prefill", Flags: "--stage prefill" + onDisk}, 3, 1)
+	add(Target{Class: Worker, Model: Apart, Name: "decode", Flags: "--stage decode" + onDisk}, 3, 1)
+	add(Target{Class: Worker, Model: Apart, Name: "postprocess", Flags: "--stage postprocess"}, 2, 1)
+	add(Target{Class: Worker, Model: Together, Name: "whole", Flags: "--stage prefill,decode,postprocess" + onDisk}, 3, 1)
+	add(Target{Class: Part, Model: Together, Name: "leader", Flags: part + "0"}, 3, 1)
+	add(Target{Class: Part, Model: Together, Name: "rest", Flags: part + "1-2"}, 2, 1)
+	add(Target{Class: Part, Model: Together, Name: "middle", Flags: part + "1"}, 1, 0)
+	add(Target{Class: Part, Model: Together, Name: "last", Flags: part + "2"}, 1, 0)
+	add(Target{Class: Part, Model: Together, Name: "auto", Flags: part + "auto --rejoin-timeout 1s"}, 3, 1)
 	return targets
 }
 

@@ -10,7 +10,7 @@ import (
 )
 
 // The short form, which CI runs.
-const shortSeed, shortCount = 128, 100
+const shortSeed, shortCount = 485, 100
 
 func firstFaults(seed uint64, count int) (faults []Fault) {
 	for fault := range Schedule(seed) {
@@ -27,7 +27,7 @@ func TestASeedRepeatsItsSchedule(t *testing.T) {
 		t.Error("a schedule should depend on its seed, and on nothing else")
 	}
 	// So it is the same in every process and on every system. A change of the odds or the targets changes it.
-	const want = 0xa39d2998e07c63f1
+	const want = 0x8750c4c16f708378
 	if hash := xxh3.HashString(fmt.Sprint(faults)); hash != want {
 		t.Errorf("the schedule has the hash %#x, want %#x", hash, uint64(want))
 	}
@@ -80,6 +80,10 @@ func missingFrom(faults []Fault) (missing []string) {
 	}
 	for _, class := range []Class{Worker, Orchestrator} {
 		demand(fmt.Sprint("long pause of a ", class), func(f Fault) bool { return f.Kind == Pause && f.IsLong() && f.Target.Class == class })
+	}
+	// The jobs of a killed orchestrator wait for up to 30 s if it had a backlog, which would only make the test longer.
+	if slices.ContainsFunc(faults, func(f Fault) bool { return f.Kind == Kill && f.Target.Class == Orchestrator && f.At > 4*time.Second }) {
+		missing = append(missing, "only early kills of orchestrators")
 	}
 	return missing
 }

@@ -77,6 +77,6 @@ func script(t *testing.T, program, model string, seed uint64) []conversation {
 func (t turn) isAnsweredBy(got client.Result) bool {
 	sameLogprob := func(a, b client.Logprob) bool { return a.Token == b.Token && a.Logprob == b.Logprob }
 	return slices.Equal(got.Tokens, t.want.Tokens) && got.Text == t.want.Text && got.FinishReason == t.want.FinishReason &&
-		slices.EqualFunc(got.Logprobs, t.want.Logprobs, sameLogprob) && got.Lossy == nil &&
+		slices.EqualFunc(got.Logprobs, t.want.Logprobs, sameLogprob) && got.Lossy == nil && got.Model == t.job.Model &&
 		got.Usage != nil && got.Usage.PromptTokens == t.want.Usage.PromptTokens && got.Usage.CompletionTokens == len(got.Tokens)
 }
