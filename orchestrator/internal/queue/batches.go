@@ -7,6 +7,7 @@ import (
 	"maps"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -56,7 +57,9 @@ type record struct {
 // records is this process's copy of the stream of records. The monitor refreshes it.
 type records struct {
 	refreshing sync.Mutex
-	sequence   uint64 // of the last message that was read
+	sequence   uint64        // of the last message that was read
+	rounds     atomic.Uint64 // of refreshing, that have begun
+	goodRound  uint64        // the last that succeeded
 
 	mu      sync.Mutex
 	byBatch map[batch]record // replaced as a whole, and never changed
@@ -116,8 +119,22 @@ func (q *Queue) batchSubject(b batch) string { return q.prefix.Internal("batches
 // refreshRecords reads the records that have changed, or all of them if some were removed.
 func (q *Queue) refreshRecords(ctx context.Context) error {
 	r := &q.records
+	before := r.rounds.Load()
 	r.refreshing.Lock()
 	defer r.refreshing.Unlock()
+	if r.goodRound > before { // it began after this call, so those who wait together share one round trip
+		return nil
+	}
+	round := r.rounds.Add(1)
+	err := q.readChangedRecords(ctx)
+	if err == nil {
+		r.goodRound = round
+	}
+	return err
+}
+
+func (q *Queue) readChangedRecords(ctx context.Context) error {
+	r := &q.records
 	stream, err := q.js.Stream(ctx, q.batchesStream())
 	if err != nil {
 		return err

@@ -10,6 +10,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/wait"
 )
 
 // The index follows the stream by its echo (JetStream's republish), and reads from the stream only what was not echoed.
@@ -62,7 +63,9 @@ func entryFor(sequence uint64, body []byte) entry {
 func (q *Queue) readMissed() {
 	for {
 		first, last, err := q.index.awaitGap(q.ctx)
-		if err == nil {
+		if err == nil && q.storage.Load() == nil {
+			err = wait.Sleep(q.ctx, 100*time.Millisecond) // the monitor prepares it, and reports if it cannot
+		} else if err == nil {
 			err = q.retry(q.ctx, "read its jobs", func(ctx context.Context) error { return q.readPage(ctx, first, last) })
 		}
 		if err != nil {
@@ -74,9 +77,6 @@ func (q *Queue) readMissed() {
 // readPage indexes the first jobs from the sequence first to last.
 func (q *Queue) readPage(ctx context.Context, first, last uint64) error {
 	s := q.storage.Load()
-	if s == nil {
-		return errNoStorage
-	}
 	var jobs []entry
 	next := first
 	for start := time.Now(); next <= last && len(jobs) < pageEntries && time.Since(start) < pageTime; {

@@ -113,6 +113,7 @@ type Queue struct {
 	held          heldJobs
 	parked        parkedJobs
 	reading       *semaphore.Weighted // of results
+	asking        *semaphore.Weighted // held by the callers that read one, or are next
 	storingPieces *semaphore.Weighted // held while a large job is stored
 	suspect       chan struct{}       // holds a token while a job that has seen several crashes runs
 	storeFailures atomic.Int32        // failed tries of the results that still wait for space, or for NATS
@@ -140,7 +141,8 @@ func Start(conn *nats.Conn, pipeline Pipeline, config Config) (*Queue, error) {
 	q := &Queue{
 		config: config, prefix: wire.Prefix(config.Prefix), conn: conn, js: resendingJetStream{js}, pipeline: pipeline,
 		held:    heldJobs{sequences: map[uint64]bool{}, arriving: map[uint64]int{}},
-		suspect: make(chan struct{}, 1), intakeDone: make(chan struct{}), reading: semaphore.NewWeighted(resultReads),
+		suspect: make(chan struct{}, 1), intakeDone: make(chan struct{}),
+		reading: semaphore.NewWeighted(resultReads), asking: semaphore.NewWeighted(resultReads),
 		storingPieces: semaphore.NewWeighted(1), records: records{running: map[uint64]runningJob{}}, warnings: limitlog.New(config.Log),
 	}
 	q.ctx, q.stop = context.WithCancel(context.Background())
@@ -154,8 +156,17 @@ func Start(conn *nats.Conn, pipeline Pipeline, config Config) (*Queue, error) {
 		q.stop()
 		return nil, err
 	}
-	if conn.IsConnected() {
-		_ = q.prepareStorage(q.ctx) // a job sent before this is lost; the monitor retries and reports
+	prepared := make(chan struct{})
+	q.running.Go(func() {
+		if conn.IsConnected() {
+			_ = q.prepareStorage(q.ctx) // the monitor retries and reports
+		}
+		close(prepared)
+		(&monitor{Queue: q}).run()
+	})
+	select {
+	case <-prepared: // a job sent before this is lost
+	case <-time.After(prepareTimeout): // the streams are made or have failed, and a long journal need not hold up direct jobs
 	}
 	q.running.Go(func() {
 		if err := router.Run(q.ctx); err != nil {
@@ -163,7 +174,6 @@ func Start(conn *nats.Conn, pipeline Pipeline, config Config) (*Queue, error) {
 		}
 	})
 	<-router.Running()
-	q.running.Go((&monitor{Queue: q}).run)
 	q.running.Go(q.readMissed)
 	q.running.Go(q.recallParked)
 	q.running.Go(q.writeJournal)

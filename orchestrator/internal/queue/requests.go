@@ -76,7 +76,7 @@ func (q *Queue) Cancel(ctx context.Context, key wire.Key) (status string, err er
 	case found && !current.settles(j):
 		current, err = q.cancelWaiting(ctx, j, current)
 	case len(waiting) > 0: // it may have ended just now
-		current, err = q.readResult(ctx, key)
+		current, err = q.readForCaller(ctx, key)
 	}
 	switch {
 	case err != nil:
@@ -116,7 +116,7 @@ func (q *Queue) find(ctx context.Context, key wire.Key) (current stored, waiting
 	}
 	isNamed := batchOf(key) != unnamed
 	if !isNamed { // no job replaces such an answer, so it need not wait for the index
-		if current, err = q.readResult(ctx, key); err != nil || current.final {
+		if current, err = q.readForCaller(ctx, key); err != nil || current.final {
 			return current, nil, err
 		}
 	}
@@ -129,10 +129,20 @@ func (q *Queue) find(ctx context.Context, key wire.Key) (current stored, waiting
 	}
 	// In this order: a job leaves the index only after its result is stored.
 	waiting = q.index.of(key, math.MaxUint64)
-	current, err = q.readResult(ctx, key)
+	current, err = q.readForCaller(ctx, key)
 	return current, slices.DeleteFunc(waiting, func(e entry) bool {
 		// A job that is not seen in the stream is about to be reported as lost, unless it has a result.
 		isOver := !e.seen && current.revision > 0 || !isNamed && current.final
 		return isOver || current.answers(e.sequence) || isNamed && e.sequence < current.Queue.Sequence
 	}), err
+}
+
+// readForCaller lets only a few callers at a time line up for a read. A crowd that asks for its results would otherwise keep the
+// jobs from reading theirs, and so from ever having one.
+func (q *Queue) readForCaller(ctx context.Context, key wire.Key) (stored, error) {
+	if err := q.asking.Acquire(ctx, 1); err != nil {
+		return stored{}, err
+	}
+	defer q.asking.Release(1)
+	return q.readResult(ctx, key)
 }

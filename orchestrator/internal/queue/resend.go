@@ -42,7 +42,9 @@ func resend[T any](ctx context.Context, request func(context.Context) (T, error)
 
 // publishAgain is Publish for a message that does no harm if it is stored twice.
 func (q *Queue) publishAgain(ctx context.Context, subject string, body []byte, options ...jetstream.PublishOpt) (*jetstream.PubAck, error) {
-	publish := func(ctx context.Context) (*jetstream.PubAck, error) { return q.js.Publish(ctx, subject, body, options...) }
+	publish := func(ctx context.Context) (*jetstream.PubAck, error) {
+		return q.js.Publish(ctx, subject, body, options...)
+	}
 	if len(body) > resendBytes {
 		return publish(ctx)
 	}
@@ -78,9 +80,13 @@ func resending(stream jetstream.Stream, err error) (jetstream.Stream, error) {
 }
 
 func (s resendingStream) GetMsg(ctx context.Context, sequence uint64, options ...jetstream.GetMsgOpt) (*jetstream.RawStreamMsg, error) {
-	return resend(ctx, func(ctx context.Context) (*jetstream.RawStreamMsg, error) { return s.Stream.GetMsg(ctx, sequence, options...) })
+	return resend(ctx, func(ctx context.Context) (*jetstream.RawStreamMsg, error) {
+		return s.Stream.GetMsg(ctx, sequence, options...)
+	})
 }
 
 func (s resendingStream) GetLastMsgForSubject(ctx context.Context, subject string) (*jetstream.RawStreamMsg, error) {
-	return resend(ctx, func(ctx context.Context) (*jetstream.RawStreamMsg, error) { return s.Stream.GetLastMsgForSubject(ctx, subject) })
+	return resend(ctx, func(ctx context.Context) (*jetstream.RawStreamMsg, error) {
+		return s.Stream.GetLastMsgForSubject(ctx, subject)
+	})
 }

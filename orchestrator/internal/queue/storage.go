@@ -19,7 +19,8 @@ const (
 	storageVersion   = "1" // in each stream's metadata
 	versionKey       = "sluice.version"
 	requestTimeout   = 5 * time.Second
-	smallStreamBytes = 32 << 20 // of the poison queue, and of the crash counts
+	prepareTimeout   = 2 * requestTimeout // to make all streams
+	smallStreamBytes = 32 << 20           // of the poison queue, and of the crash counts
 	consumerName     = "orchestrators"
 )
 
@@ -72,7 +73,7 @@ func (q *Queue) prepareStorage(ctx context.Context) error {
 }
 
 func (q *Queue) makeStorage(ctx context.Context, s *storage) (err error) {
-	ctx, cancel := context.WithTimeout(ctx, 2*requestTimeout)
+	ctx, cancel := context.WithTimeout(ctx, prepareTimeout)
 	defer cancel()
 	state, err := q.streamState(ctx, false)
 	if err != nil && !errors.Is(err, jetstream.ErrStreamNotFound) {
