@@ -91,7 +91,9 @@ class Trial:
         status = Path(f"/proc/{self.workers[name].pid}/status").read_text()
         peak = int(re.findall(r"VmHWM:\s*(\d+) kB", status)[0]) // 1024
         offer = self.lines(name, "offering this worker for layers")[0]
-        print(f"  {name}: --threads {offer['threads']} measured {offer['speed']}, and it took at most {peak} of {WORKERS[name][0]} MiB")
+        print(
+            f"  {name}: --threads {offer['threads']} measured {offer['speed']}, and it took at most {peak} of {WORKERS[name][0]} MiB"
+        )
 
 
 def main() -> None:

@@ -288,7 +288,7 @@ func (p *pool) seatsOf(workers []*worker, ranges []protocol.Range) (seats []prot
 func (p *pool) order(group string, seats []protocol.Seat, why string) {
 	var parts []string
 	for _, seat := range seats {
-		parts = append(parts, nameOf(seat.Replica)+" "+seat.Range.String())
+		parts = append(parts, nameOf(seat.Replica)+" "+seat.String())
 		p.workers[seat.Worker].verdict = ""
 	}
 	p.log.Info("divided the layers", "parts", strings.Join(parts, ", "), "reason", why)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
+	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -65,17 +66,19 @@ func NewDivider(conn *nats.Conn, prefix wire.Prefix, log *slog.Logger, watch fun
 func (d *Divider) Run(ctx context.Context) {
 	ticker := time.NewTicker(wire.BeatInterval)
 	defer ticker.Stop()
-	for beats := d.prefix.Dividers(); ; {
+	// Each wire version has its own workers, and so its own divider that decides.
+	beats, version := d.prefix.Dividers(), fmt.Sprint(protocol.Version, " ")
+	for {
 		select {
 		case message := <-d.messages:
-			if message.Subject == beats {
-				d.handleBeat(string(message.Data))
-			} else {
+			if message.Subject != beats {
 				d.handleStatus(message.Data)
+			} else if id, isPeer := strings.CutPrefix(string(message.Data), version); isPeer {
+				d.handleBeat(id)
 			}
 		case <-ticker.C:
 			if len(d.pools) > 0 && d.conn.IsConnected() {
-				_ = d.conn.Publish(beats, []byte(d.id)) // the next follows soon
+				_ = d.conn.Publish(beats, []byte(version+d.id)) // the next follows soon
 			}
 		case <-ctx.Done():
 			for _, subscription := range d.subscriptions {
