@@ -67,9 +67,9 @@ func localGoImage(t *testing.T, buildah program) (flags []string) {
 			t.Fatal(err)
 		}
 	}
-	output(t, buildah("config", "--env", "PATH=/go/bin:/usr/bin", "--env", "GOMODCACHE=/modules", "--env", "GOCACHE=/cache",
+	output(t, buildah("config", "--env", "PATH=/goroot/bin:/usr/bin", "--env", "GOMODCACHE=/modules", "--env", "GOCACHE=/cache",
 		"--env", "GOPROXY=off", container))
 	output(t, buildah("commit", "--quiet", container, "localhost/go"))
 	return []string{"--build-arg", "GO_IMAGE=localhost/go", "--volume", "/usr:/usr:ro",
-		"--volume", dirs[0] + ":/go:ro", "--volume", dirs[1] + ":/modules", "--volume", dirs[2] + ":/cache"}
+		"--volume", dirs[0] + ":/goroot:ro", "--volume", dirs[1] + ":/modules", "--volume", dirs[2] + ":/cache"}
 }
