@@ -32,7 +32,7 @@ func (r *report) holds(length time.Duration, failure string, try func(context.Co
 	waiting, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
 	var last error
-	for since := time.Now(); ; {
+	for since, logged := time.Now(), time.Now(); ; {
 		ctx, cancel := context.WithTimeout(context.Background(), requestTime)
 		err := try(ctx)
 		cancel()
@@ -40,6 +40,10 @@ func (r *report) holds(length time.Duration, failure string, try func(context.Co
 			last, since = err, time.Now()
 		} else if time.Since(since) >= length {
 			return
+		}
+		if time.Since(logged) > 5*time.Second {
+			logged = time.Now()
+			r.t.Logf("waiting, since %s: %v", failure, last)
 		}
 		if wait.Sleep(waiting, 200*time.Millisecond) != nil {
 			r.fail(failure, "%v", last)
