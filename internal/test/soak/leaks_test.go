@@ -127,11 +127,7 @@ func (f *fleet) workLeft(s metrics.Summary) (err error) {
 
 // segmentsLeft also asks the kernel what each process has mapped or open, because a segment loses its name early.
 func (f *fleet) segmentsLeft() (err error) {
-	for _, m := range f.of(SharedMemory) {
-		if entries, readErr := os.ReadDir(string(m.disk)); readErr != nil || len(entries) > 0 {
-			err = errors.Join(err, readErr, fmt.Errorf("%s has the segments %v", m.Name, entries))
-		}
-	}
+	var ofLinks []string // one that the next part could not open keeps its name until the ring's first pass
 	for _, m := range f.of(Worker, Part) {
 		folder := fmt.Sprint("/proc/", m.process.cmd.Process.Pid)
 		held, readErr := os.ReadFile(folder + "/maps")
@@ -148,6 +144,15 @@ func (f *fleet) segmentsLeft() (err error) {
 		}
 		if segments = slices.Compact(segments); readErr != nil || len(segments) > allowed {
 			err = errors.Join(err, readErr, fmt.Errorf("%s holds the segments %v", m.process.name, segments))
+		}
+		if m.Class == Part {
+			ofLinks = append(ofLinks, segments...)
+		}
+	}
+	for _, m := range f.of(SharedMemory) {
+		named, _ := filepath.Glob(string(m.disk) + "/*") // the pattern is valid
+		if named = slices.DeleteFunc(named, func(path string) bool { return slices.Contains(ofLinks, path) }); len(named) > 0 {
+			err = errors.Join(err, fmt.Errorf("%s has the segments %v", m.Name, named))
 		}
 	}
 	return err

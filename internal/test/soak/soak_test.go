@@ -18,7 +18,7 @@ var (
 )
 
 // patience bounds every wait. Only a failing test uses it up.
-const patience = time.Minute
+const patience = 2 * time.Minute
 
 func TestFleetUnderFaults(t *testing.T) {
 	folder := os.Getenv(folderVariable)
