@@ -12,6 +12,7 @@ import (
 // backlogs counts the jobs that have not ended, for each model and each stage of their routes. A job holds a slot in all of
 // these until it ends. Every model has an entry for the stages that it uses, so that an idle one shows as zero.
 func (o *Orchestrator) backlogs() aggregate.Backlogs {
+	queued, isKnown := o.queuedByChoice()
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	b := aggregate.Backlogs{Direct: o.emptyBacklog()}
@@ -19,13 +20,22 @@ func (o *Orchestrator) backlogs() aggregate.Backlogs {
 		b.Expected = append(b.Expected, m.Name)
 	}
 	o.countDirect(b.Direct)
-	if o.queue != nil {
-		if counts, isKnown := o.queue.CountByChoice(slices.Collect(maps.Keys(o.catalog.entries))); isKnown {
-			b.Queued = o.emptyBacklog()
-			o.countQueued(b.Queued, counts)
-		}
+	if isKnown {
+		b.Queued = o.emptyBacklog()
+		o.countQueued(b.Queued, queued)
 	}
 	return b
+}
+
+// queuedByChoice counts without the lock, since senders may give each of a million jobs another name.
+func (o *Orchestrator) queuedByChoice() (counts map[parse.Choice]int, isKnown bool) {
+	if o.queue == nil {
+		return nil, false
+	}
+	o.mu.Lock()
+	names := slices.Collect(maps.Keys(o.catalog.entries))
+	o.mu.Unlock()
+	return o.queue.CountByChoice(names)
 }
 
 // backlog is a number of jobs for each model and stage.

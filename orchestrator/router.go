@@ -192,12 +192,15 @@ type plan struct {
 func (rt *router) routeModel(n needs, model target) ([]*replica, routeOutcome) {
 	holders := rt.prefixes.holders(n.prefixHashes)
 	best := rt.routeThrough(nil, n, model, holders, noWorker)
-	tryRing := func(leader *worker) (isGood bool) {
+	tryRing := func(leader *worker) (worth int) {
 		other := rt.routeThrough(leader, n, model, holders, best.outcome)
 		if other.outcome < best.outcome || other.outcome == routed && other.cost < best.cost {
 			best = other
 		}
-		return other.outcome == routed && other.cost < costAllSlotsBusy
+		if other.outcome != routed {
+			return 0
+		}
+		return worthOf(other.cost)
 	}
 	if sample(rt.leaders, tryRing) {
 		for _, w := range holders {

@@ -19,11 +19,19 @@ const (
 	prefixBonusJobs = 2.5
 
 	overdueBeats = 3 // of silence make a worker's announcement overdue
-
-	// sampleSize is how many good replicas of a pool, or good rings, a search compares. A good one could start the job at once.
-	// The best of so many has nearly the least load of all, and finding it takes no longer in a larger fleet.
-	sampleSize = 16
 )
+
+// A search compares the replicas of a pool, or the rings, until their worth adds up to worthOfSample: 16 that could start the job at
+// once, or 256 that could queue it. The best of so many has nearly the least load of all, and takes no longer to find in a larger fleet.
+const worthOfQueue, worthOfSlot, worthOfSample = 1, 16, 256
+
+// worthOf takes the cost of a replica, or of a route, that has room.
+func worthOf(cost float64) int {
+	if cost < costAllSlotsBusy {
+		return worthOfSlot
+	}
+	return worthOfQueue
+}
 
 // search finds the cheapest replica for one stage of a route.
 type search struct {
@@ -47,6 +55,8 @@ func (s *search) run(leader *worker) {
 	switch {
 	case s.previous != nil && s.previous.worker.KeepsJobs && s.previous.worker.replica(s.stage) != nil:
 		s.weighWorker(s.previous.worker)
+	case s.needs.pinnedStage == s.stage && s.byInbox[s.needs.pinnedWorker] != nil:
+		s.weighWorker(s.byInbox[s.needs.pinnedWorker])
 	case s.ring != "":
 		s.weighWorker(leader)
 	default:
@@ -74,20 +84,18 @@ func (s *search) samplePools() {
 	}
 }
 
-// sample weighs a list's entries until sampleSize have been good, and reports whether it has left any out. It begins a long list
-// at a random place, so that orchestrators, which know little of each other's latest choices, do not all pick the same.
-func sample[V any](list []V, weigh func(V) (isGood bool)) (isPartial bool) {
-	start, good := 0, 0
-	if len(list) > sampleSize {
+// sample weighs a list's entries until it has enough, and reports whether it has left any out. It begins a long list at a random
+// place, so that orchestrators, which know little of each other's latest choices, do not all pick the same.
+func sample[V any](list []V, weigh func(V) (worth int)) (isPartial bool) {
+	start, worth := 0, 0
+	if len(list) > worthOfSample/worthOfSlot {
 		start = rand.IntN(len(list))
 	}
 	for i := range list {
-		if good == sampleSize {
+		if worth >= worthOfSample {
 			return true
 		}
-		if weigh(list[(start+i)%len(list)]) {
-			good++
-		}
+		worth += weigh(list[(start+i)%len(list)])
 	}
 	return false
 }
@@ -97,26 +105,29 @@ func (s *search) hasModel(r *replica) bool {
 	return r.fingerprintFor(s.needs.choice.Ability).fits(s.model.weights) && s.mayServe(r, s.model.name)
 }
 
-func (s *search) weighWorker(w *worker) (isGood bool) {
+func (s *search) weighWorker(w *worker) (worth int) {
 	r := w.replica(s.stage)
-	return r != nil && w.lost == "" && r.Part == s.ring && s.hasModel(r) && s.weigh(r)
+	if r == nil || w.lost != "" || r.Part != s.ring || !s.hasModel(r) {
+		return 0
+	}
+	return s.weigh(r)
 }
 
 // weigh compares a replica that has the model with the best so far.
-func (s *search) weigh(r *replica) (isGood bool) {
+func (s *search) weigh(r *replica) (worth int) {
 	if !s.needs.allows(r) || r.state() != "" || s.lacksSight(r, s.needs) {
-		return false
+		return 0
 	}
 	room := s.roomOn(r, s.needs)
 	s.outcome, s.hasContext = min(s.outcome, room), s.hasContext || r.Context > 0
 	if room != routed {
-		return false
+		return 0
 	}
 	cost := s.cost(r)
 	if s.best == nil || cost < s.leastCost {
 		s.best, s.leastCost = r, cost
 	}
-	return cost < costAllSlotsBusy
+	return worthOf(cost)
 }
 
 func (s *search) cost(r *replica) float64 {

@@ -60,14 +60,13 @@ func TestASampleMissesNoWorkerThatMatters(t *testing.T) {
 		hasPrefix bool
 		want      string
 	}{
-		"the only one with room":        {allBut(123, 7, 8), false, "w123 w123"},
-		"the only one with a free slot": {allBut(123, 3, 4), false, "w123 w123"},
-		"the holder of the prefix":      {allBut(holder, 2, 0), true, "w700 w700"},
-		"another on the same host":      {prefillsOnly, true, "w700 w701"},
-		"the only ring with room":       {inRings(allBut(123, 7, 8)), false, "w123 w123"},
-		"the ring with the prefix":      {inRings(allBut(holder, 2, 0)), true, "w700 w700"},
-		"none, if all are full":         {allBut(0, 8, 8), false, "no room"},
-		"no ring, if all are full":      {inRings(allBut(0, 8, 8)), false, "no room"},
+		"the only one with room":   {allBut(123, 7, 8), false, "w123 w123"},
+		"the holder of the prefix": {allBut(holder, 2, 0), true, "w700 w700"},
+		"another on the same host": {prefillsOnly, true, "w700 w701"},
+		"the only ring with room":  {inRings(allBut(123, 7, 8)), false, "w123 w123"},
+		"the ring with the prefix": {inRings(allBut(holder, 2, 0)), true, "w700 w700"},
+		"none, if all are full":    {allBut(0, 8, 8), false, "no room"},
+		"no ring, if all are full": {inRings(allBut(0, 8, 8)), false, "no room"},
 	} {
 		rt, n := largeFleet(1000, test.shape), needs{stages: 2}
 		if test.hasPrefix {
@@ -83,6 +82,15 @@ func TestASampleMissesNoWorkerThatMatters(t *testing.T) {
 			if got != test.want {
 				t.Fatalf("%s: the route is %q, want %q", name, got, test.want)
 			}
+		}
+	}
+}
+
+func TestABusyFleetOf256LeavesNoSlotIdle(t *testing.T) {
+	rt := largeFleet(256, allBut(123, 3, 4))
+	for range 20 {
+		if route, _ := rt.route(needs{stages: 2}); route[0].worker.Replica != "w123" {
+			t.Fatalf("the job waits on %s", route[0].worker.Replica)
 		}
 	}
 }

@@ -19,7 +19,7 @@ const baseVersion = 1
 var fileFingerprint = regexp.MustCompile(`^[0-9a-f]{8}(\+[0-9a-f]{16}|$)`)
 
 // AdmitCustomStages gives a worker of the base version the current one, unless it runs built-in stages. Those of that version
-// ignore the fields of a job that came later, such as its images.
+// ignore the fields of a job that came later, such as its images. Only their names and fingerprints tell them from custom stages.
 func (a *Announcement) AdmitCustomStages() {
 	isBuiltIn := func(s StageState) bool {
 		return slices.Contains([]string{"prefill", "decode", "postprocess"}, s.Stage) && fileFingerprint.MatchString(s.Fingerprint)

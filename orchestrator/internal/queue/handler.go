@@ -173,7 +173,7 @@ func (q *Queue) countStart(ctx context.Context, sequence uint64) (survived func(
 	counts, key := q.storage.Load().crashes, strconv.FormatUint(sequence, 10)
 	var crashes int
 	if err := q.retry(ctx, "read its state", func(ctx context.Context) error {
-		entry, err := resend(ctx, func(ctx context.Context) (jetstream.KeyValueEntry, error) { return counts.Get(ctx, key) })
+		entry, err := resend(ctx, q.conn, func(ctx context.Context) (jetstream.KeyValueEntry, error) { return counts.Get(ctx, key) })
 		if err == nil {
 			crashes, _ = strconv.Atoi(string(entry.Value()))
 		} else if !errors.Is(err, jetstream.ErrKeyNotFound) {
