@@ -152,7 +152,7 @@ func (q *Queue) makeConsumer(ctx context.Context, jobs jetstream.Stream) (jetstr
 			return old, nil
 		}
 	}
-	return jobs.CreateOrUpdateConsumer(ctx, config)
+	return resend(ctx, q.conn, func(ctx context.Context) (jetstream.Consumer, error) { return jobs.CreateOrUpdateConsumer(ctx, config) })
 }
 
 func (q *Queue) makeCrashCounts(ctx context.Context, replicas int) (jetstream.KeyValue, error) {
@@ -160,7 +160,7 @@ func (q *Queue) makeCrashCounts(ctx context.Context, replicas int) (jetstream.Ke
 	if old, err := q.js.Stream(ctx, "KV_"+config.Bucket); err == nil && old.CachedInfo().Config.Replicas == replicas {
 		return q.js.KeyValue(ctx, config.Bucket)
 	}
-	return q.js.CreateOrUpdateKeyValue(ctx, config)
+	return resend(ctx, q.conn, func(ctx context.Context) (jetstream.KeyValue, error) { return q.js.CreateOrUpdateKeyValue(ctx, config) })
 }
 
 // isSetTo reports whether a stream has the wanted settings. JetStream adds metadata, and gives -1 for a limit that is not set.
@@ -227,7 +227,13 @@ func (q *Queue) makeStream(ctx context.Context, s *storage, config jetstream.Str
 	} else if !errors.Is(err, jetstream.ErrStreamNotFound) {
 		return nil, fmt.Errorf("look for the stream %s: %w", config.Name, err)
 	}
-	stream, err := q.js.CreateOrUpdateStream(ctx, config)
+	set := func(ctx context.Context) (jetstream.Stream, error) { return q.js.CreateOrUpdateStream(ctx, config) }
+	var stream jetstream.Stream
+	if old == nil {
+		stream, err = resend(ctx, q.conn, set)
+	} else {
+		stream, err = set(ctx) // only once, since its limits fit what the stream held a moment ago
+	}
 	if err != nil {
 		return nil, fmt.Errorf("make the stream %s of %d MiB and %d replicas: %w",
 			config.Name, config.MaxBytes>>20, config.Replicas, err)
