@@ -159,13 +159,27 @@ func (f *fleet) segmentsLeft() (err error) {
 }
 
 // idleState is what the members take while they have no work.
-type idleState struct{ goroutines, requestBytes map[*member]float64 }
+type idleState struct{ goroutines, residentBytes, requestBytes map[*member]float64 }
 
-func (f *fleet) measureIdle(ctx context.Context) (s idleState, err error) {
-	if s.goroutines, err = gauges(ctx, "go_goroutines", f.of(Orchestrator, Worker, Part)); err == nil {
-		s.requestBytes, err = gauges(ctx, "sluice_request_memory_used_bytes", f.of(Orchestrator)) // of the connection that asks
+func (f *fleet) measureIdle(ctx context.Context) (s idleState, _ error) {
+	var errs [3]error
+	s.goroutines, errs[0] = gauges(ctx, "go_goroutines", f.of(Orchestrator, Worker, Part))
+	s.residentBytes, errs[1] = gauges(ctx, "process_resident_memory_bytes", f.of(Orchestrator, Worker, Part))
+	s.requestBytes, errs[2] = gauges(ctx, "sluice_request_memory_used_bytes", f.of(Orchestrator)) // of the connection that asks
+	return s, errors.Join(errs[:]...)
+}
+
+// logGrowth describes the processes that have been there all the time. Their caches have filled, so their memory has no limit here.
+func (f *fleet) logGrowth(before idleState) {
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	now, _ := f.measureIdle(ctx) // checkNothingLeft has reported any error
+	for _, m := range f.members {
+		if m.Stays && now.residentBytes != nil {
+			f.t.Logf("%s: from %.0f to %.0f goroutines, and from %.0f to %.0f MiB", m.Name,
+				before.goroutines[m], now.goroutines[m], before.residentBytes[m]/(1<<20), now.residentBytes[m]/(1<<20))
+		}
 	}
-	return s, err
 }
 
 func (f *fleet) growthSince(ctx context.Context, before idleState) error {

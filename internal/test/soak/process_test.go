@@ -62,7 +62,9 @@ func (p *process) read(line []byte, report *report) {
 	case record.Msg == "listening":
 		p.url = record.HTTP
 	case record.Msg == "ready" || bytes.HasSuffix(line, []byte("Server is ready")):
-		close(p.ready)
+		if !isClosed(p.ready) {
+			close(p.ready)
+		}
 	case record.Msg == "trying a job again":
 		report.count(retries, record.Reason)
 	case record.Level == "WARN" || record.Level == "ERROR":

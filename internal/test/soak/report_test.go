@@ -33,12 +33,12 @@ type report struct {
 	faults       map[Class]map[Kind]int
 	total        int // of the faults that were applied
 	long, missed int
-	began, ended time.Time   // the faults
-	answers      []time.Time // during the faults
+	began, ended time.Time              // the faults
+	answers      map[string][]time.Time // during the faults, by way
 }
 
 func newReport(t *testing.T) *report {
-	r := &report{t: t, counts: map[string]map[string]int{}, faults: map[Class]map[Kind]int{}}
+	r := &report{t: t, counts: map[string]map[string]int{}, faults: map[Class]map[Kind]int{}, answers: map[string][]time.Time{}}
 	for _, class := range Classes() {
 		r.faults[class] = map[Kind]int{}
 	}
@@ -76,7 +76,7 @@ func (r *report) countFault(f Fault, isApplied bool) {
 		r.long++
 	}
 	if r.total%500 == 0 {
-		r.t.Logf("%.0f s: %d faults, %d answers", time.Since(r.began).Seconds(), r.total, len(r.answers))
+		r.t.Logf("%.0f s: %d faults, and the answers %v", time.Since(r.began).Seconds(), r.total, r.counts[finished])
 	}
 }
 
@@ -102,7 +102,7 @@ func (r *report) countAnswer(way string) {
 	r.mu.Lock()
 	isDuring := !r.began.IsZero() && r.ended.IsZero()
 	if isDuring {
-		r.answers = append(r.answers, time.Now())
+		r.answers[way] = append(r.answers[way], time.Now())
 	}
 	r.mu.Unlock()
 	if isDuring {
@@ -127,12 +127,14 @@ func (r *report) String() string {
 	var text strings.Builder
 	fmt.Fprintf(&text, "%d faults in %.0f s, of which %d lasted %v or more. %d more met nothing, and are not counted.\n%s\n",
 		r.total, r.ended.Sub(r.began).Seconds(), r.long, leastLong, r.missed, r.faultTable())
-	seconds, longest, last := map[time.Duration]bool{}, time.Duration(0), r.began
-	for _, at := range r.answers {
-		seconds[at.Sub(r.began)/time.Second], longest, last = true, max(longest, at.Sub(last)), at
+	for _, way := range slices.Sorted(maps.Keys(r.answers)) {
+		seconds, longest, last := map[time.Duration]bool{}, time.Duration(0), r.began
+		for _, at := range r.answers[way] {
+			seconds[at.Sub(r.began)/time.Second], longest, last = true, max(longest, at.Sub(last)), at
+		}
+		fmt.Fprintf(&text, "Answers to %s jobs came in %d of those seconds. The longest time without one was %.1f s.\n",
+			way, len(seconds), max(longest, r.ended.Sub(last)).Seconds())
 	}
-	fmt.Fprintf(&text, "Answers came in %d of those seconds. The longest time without one was %.1f s.\n",
-		len(seconds), max(longest, r.ended.Sub(last)).Seconds())
 	for _, heading := range []string{finished, paths, retries, directEnds, warnings, failures} {
 		if counts := r.counts[heading]; counts != nil {
 			fmt.Fprintf(&text, "%s:\n", heading)

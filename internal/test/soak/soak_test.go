@@ -50,9 +50,15 @@ func TestFleetUnderFaults(t *testing.T) {
 	f.checkNothingLeft(users.client, idle)
 	users.checkStored()
 	step("the checks are done")
+	f.logGrowth(idle)
 
 	t.Logf("seed %d, %d acknowledged jobs\n%v", *seed, len(users.queued), report)
-	report.demand(finished, "queued", "direct")
+	report.demand(finished, "direct")
 	report.demand(retries, "worker_lost")
 	report.demand(paths, "a cached prefix", "experts read from disk", "a hand-off by shm", "a hand-off by nats")
+	if *faultCount >= 1000 { // a short run may miss these, as when one election takes all its time
+		report.demand(finished, "queued")
+		report.demand(retries, "message_lost", "worker_left")
+		report.demand(paths, "a prefix from a peer", "hops by shm", "hops by nats")
+	}
 }
