@@ -66,7 +66,11 @@ func openRegular(path string) (*os.File, error) {
 }
 
 func (f *File) findTable(path string) (err error) {
-	if _, isPartial := readPartialHead(f.content); isPartial {
+	_, isPartial, err := readPartialHead(f.content)
+	if err != nil {
+		return err
+	}
+	if isPartial {
 		return ErrPartial
 	}
 	f.Info, err = f.content.Stat()

@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"sync"
 
@@ -46,29 +47,53 @@ func OpenFiller(ctx context.Context, path string, contentBytes int64, waiting fu
 	if err != nil {
 		return nil, fmt.Errorf("cannot write to --cache-dir: %w", err)
 	}
-	content, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, wholefile.Public)
-	if err != nil {
-		unlock()
-		return nil, wholefile.Explain(err)
-	}
-	f, err := asPartial(content)
-	if errors.Is(err, ErrDamaged) { // as a new one is
-		f, err = startPartial(content, contentBytes)
-	}
+	f, err := openForFilling(path, contentBytes)
 	if err == nil && f.ContentBytes() != contentBytes {
+		f.Close()
 		err = fmt.Errorf("%w: they are of a file of %d bytes, and %s is of one of %d", ErrConflict, contentBytes, path, f.ContentBytes())
 	}
 	if err != nil {
-		content.Close()
 		unlock()
 		return nil, wholefile.Explain(err)
 	}
 	return &Filler{File: f, unlock: unlock}, nil
 }
 
-func startPartial(content *os.File, contentBytes int64) (*File, error) {
+// openForFilling replaces a damaged file with a new one. It never empties it, since other processes may be reading its blocks.
+func openForFilling(path string, contentBytes int64) (*File, error) {
+	content, err := os.OpenFile(path, os.O_RDWR, 0)
+	if errors.Is(err, fs.ErrNotExist) {
+		return startPartial(path, contentBytes)
+	}
+	if err != nil {
+		return nil, err
+	}
+	f, err := asPartial(content)
+	if err == nil {
+		return f, nil
+	}
+	content.Close()
+	if !errors.Is(err, ErrDamaged) {
+		return nil, err
+	}
+	if err := os.Remove(path); err != nil {
+		return nil, err
+	}
+	return startPartial(path, contentBytes)
+}
+
+func startPartial(path string, contentBytes int64) (f *File, err error) {
+	content, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, wholefile.Public)
+	if err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil {
+			content.Close()
+		}
+	}()
 	allowHoles(content)
-	if err := cmp.Or(content.Truncate(0), content.Truncate(partialContentStart(contentBytes)+contentBytes)); err != nil {
+	if err := content.Truncate(partialContentStart(contentBytes) + contentBytes); err != nil {
 		return nil, err
 	}
 	if err := binary.Write(content, binary.LittleEndian, partialHead{[8]byte([]byte(partialMagic)), partialVersion, contentBytes}); err != nil {

@@ -53,9 +53,13 @@ func partialContentStart(contentBytes int64) int64 {
 
 func partialSum(block []byte) uint32 { return max(sum(block), 1) }
 
-func readPartialHead(file *os.File) (head partialHead, found bool) {
-	err := binary.Read(io.NewSectionReader(file, 0, partialTableStart), binary.LittleEndian, &head)
-	return head, err == nil && string(head.Magic[:]) == partialMagic
+// readPartialHead tells a failed read from a file that has no head, which the next writer would replace.
+func readPartialHead(file *os.File) (head partialHead, found bool, err error) {
+	err = binary.Read(io.NewSectionReader(file, 0, partialTableStart), binary.LittleEndian, &head)
+	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+		return head, false, nil
+	}
+	return head, string(head.Magic[:]) == partialMagic, err
 }
 
 // OpenPartial opens a partial file. A read of an absent block fails with [ErrAbsent]. Blocks that are added later can be read at once.
@@ -76,7 +80,10 @@ func asPartial(content *os.File) (*File, error) {
 	if err != nil {
 		return nil, err
 	}
-	head, found := readPartialHead(content)
+	head, found, err := readPartialHead(content)
+	if err != nil {
+		return nil, err
+	}
 	bytes := head.ContentBytes
 	if !found || head.Version != partialVersion || bytes < 0 || bytes > maxContentBytes || info.Size() != partialContentStart(bytes)+bytes {
 		return nil, Refill.Damaged("its start is unreadable, or does not match its size")

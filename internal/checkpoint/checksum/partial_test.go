@@ -100,6 +100,24 @@ func TestAPartialFileTakesNothingOfAnotherContent(t *testing.T) {
 	}
 }
 
+func TestADamagedFileIsNotEmptiedUnderItsReaders(t *testing.T) {
+	path, content := filepath.Join(t.TempDir(), "partial"), noise(blockBytes)
+	filler := openFiller(t, path, len(content))
+	need(t, errors.Join(filler.Put(content, 0), filler.Close()))
+	reader, err := checksum.OpenPartial(path)
+	need(t, err)
+	defer reader.Close()
+	need(t, os.Truncate(path, reader.Info.Size()+1))
+	// Windows refuses to replace a file that is open.
+	if filler, err := checksum.OpenFiller(t.Context(), path, blockBytes, func() {}); err == nil {
+		need(t, filler.Close())
+	}
+	got := make([]byte, len(content))
+	if _, err := reader.ReadAt(got, 0); err != nil || !bytes.Equal(got, content) {
+		t.Errorf("the reader has lost its block: %v", err)
+	}
+}
+
 // A writer may die before a new file has its size, or its head.
 func FuzzPartialFile(f *testing.F) {
 	f.Add([]byte{}, uint32(0))
