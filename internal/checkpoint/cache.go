@@ -36,13 +36,14 @@ func (r *resolver) cacheSuffix() string {
 	return fmt.Sprintf("-%s-v%d.gguf", r.recipe.name, conversionVersion)
 }
 
-// newestConversion returns the model's latest conversion of any revision, or "".
+// newestConversion returns the model's latest conversion of any revision that its name may stand for, or "".
 func (r *resolver) newestConversion(model string) (path string) {
 	entries, _ := os.ReadDir(r.cacheFolder(model))
 	var newest time.Time
 	for _, entry := range entries {
 		info, err := entry.Info()
-		if err == nil && strings.HasSuffix(entry.Name(), r.cacheSuffix()) && info.ModTime().After(newest) {
+		commit, isConversion := strings.CutSuffix(entry.Name(), r.cacheSuffix())
+		if err == nil && isConversion && len(commit) == revisionDigits && r.accepts(model, commit) && info.ModTime().After(newest) {
 			newest, path = info.ModTime(), filepath.Join(r.cacheFolder(model), entry.Name())
 		}
 	}
@@ -62,6 +63,9 @@ func (r *resolver) notedChoice(repo, tag string) string {
 }
 
 func (r *resolver) choicePath(repo, tag string) string {
+	if r.commit != "" {
+		tag += "@" + r.commit[:revisionDigits]
+	}
 	return filepath.Join(r.cacheFolder(repo), "tag-"+url.QueryEscape(strings.ToLower(tag))+"-v1.txt")
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -124,6 +125,9 @@ func (r *resolver) downloadProjector(ctx context.Context, l location, file *gguf
 // pinned finds a repository's model in the last pinned revision of which it has a partial file. It uses no network.
 func (r *resolver) pinned(repo, tag string) (location, bool) {
 	for _, revision := range hub.Pins(r.cacheFolder(repo)) {
+		if !r.accepts(repo, revision.Commit) {
+			continue
+		}
 		l, err := r.checkpointIn(revision), error(nil)
 		if !hasCheckpoint(revision, tag) {
 			l, err = r.locateGGUF(revision, tag)
@@ -196,8 +200,11 @@ func (r *resolver) dropDamaged(ctx context.Context, l location) error {
 
 func (r *resolver) dropDamagedBlocks(ctx context.Context, path string) error {
 	file, err := checksum.OpenPartial(path)
+	if errors.Is(err, checksum.ErrDamaged) || errors.Is(err, fs.ErrNotExist) {
+		return nil // filling it starts it anew
+	}
 	if err != nil {
-		return nil //nolint:nilerr // filling it starts it anew
+		return err
 	}
 	defer file.Close()
 	held, err := file.Held()

@@ -42,7 +42,7 @@ func (r *resolver) locateRepo(ctx context.Context, repo, tag string) (location, 
 		listCtx, cancel = context.WithTimeout(ctx, inexactTimeout)
 		defer cancel()
 	}
-	revision, err := r.Hub.List(listCtx, repo)
+	revision, err := r.Hub.ListAt(listCtx, repo, r.commit)
 	if err != nil && isCached && !r.Update && ctx.Err() == nil {
 		r.Log.Warn("using the file that is present, since the hub cannot say whether another fits better",
 			"file", cmp.Or(cached.gguf, cached.dir), "reason", err)
@@ -53,6 +53,9 @@ func (r *resolver) locateRepo(ctx context.Context, repo, tag string) (location, 
 	}
 	if r.CacheDir != "" {
 		revision.PartsDir = r.cacheFolder(repo)
+		if err := r.noteRevision(revision); err != nil {
+			return location{}, err
+		}
 	}
 	if hasCheckpoint(revision, tag) {
 		return r.locateCheckpoint(ctx, revision)
@@ -105,7 +108,7 @@ func (r *resolver) choose(models []ggufModel, tag string) []ggufModel {
 
 // cachedRepo finds a repository's model in the latest snapshot that has all of it.
 func (r *resolver) cachedRepo(repo, tag string) (found location, ok bool) {
-	snapshots := r.Hub.Snapshots(repo)
+	snapshots := r.snapshots(repo)
 	if tag == "" {
 		found, ok = r.cachedCheckpoint(repo, snapshots)
 		if ok {

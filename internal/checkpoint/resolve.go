@@ -36,7 +36,7 @@ type Options struct {
 }
 
 // Resolve returns the path of a GGUF file for model, which is a GGUF file, a checkpoint folder,
-// org/repo or org/repo:TAG. A model that is present needs no network, and no second conversion.
+// or org/repo[@COMMIT][:TAG]. A model that is present needs no network, and no second conversion.
 func Resolve(ctx context.Context, model string, options Options) (path string, err error) {
 	r := newResolver(options)
 	found, err := r.locate(ctx, model)
@@ -103,6 +103,7 @@ func Convert(ctx context.Context, model, path string, options Options) error {
 type resolver struct {
 	Options
 	recipe recipe // set by locate
+	commit string // set by locate; the digits after the @, or "" for the main branch
 	output string // Convert's file, for which an earlier conversion will not do
 
 	isPart bool // a pinned revision will do
@@ -152,9 +153,15 @@ func (r *resolver) locate(ctx context.Context, model string) (_ location, err er
 		return location{}, err
 	}
 	repo, tag, _ := strings.Cut(WithoutHost(model), ":")
+	repo, commit, hasCommit := strings.Cut(repo, "@")
 	if !hub.IsRepo(repo) || isGGUFName(repo) {
 		return location{}, fmt.Errorf("there is no file or folder %q; "+
 			"name a GGUF file, a checkpoint folder, org/repo or org/repo:TAG", model)
+	}
+	r.commit = strings.ToLower(commit)
+	if hasCommit && !commitPattern.MatchString(r.commit) {
+		return location{}, fmt.Errorf("%q is no commit of %s; write %d to 40 of a commit's hex digits after the @, "+
+			"and not a branch or a tag, which could move", commit, repo, revisionDigits)
 	}
 	return r.locateRepo(ctx, repo, tag)
 }

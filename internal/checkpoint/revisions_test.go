@@ -1,6 +1,7 @@
 package checkpoint_test
 
 import (
+	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
@@ -75,4 +76,62 @@ func TestACheckpointOutlivesTheMoveOfMain(t *testing.T) {
 	if updated == old || must(checkpoint.Resolve(t.Context(), hubtest.Repo, options)) != updated {
 		t.Error("a pull did not update the model")
 	}
+}
+
+func TestANamedCommitAndMainLeaveEachOtherAlone(t *testing.T) {
+	t.Parallel()
+	eachForm(t, func(t *testing.T, write func(byte) string) {
+		old, head := newRepository(t, write(0), nil), newRepository(t, write(1), nil)
+		server := hubtest.StartAt(t, strings.Repeat("f", 40), os.DirFS(head.dir), func(w http.ResponseWriter, request *http.Request) bool {
+			isOld := strings.Contains(request.URL.Path, hubtest.Commit[:12])
+			if isOld {
+				old.server.Config.Handler.ServeHTTP(w, request)
+			}
+			return isOld
+		})
+		short, long := hubtest.Repo+"@"+hubtest.Commit[:12], hubtest.Repo+"@"+hubtest.Commit
+		wants := map[string]*repository{hubtest.Repo: head, short: old, long: old}
+		for _, isPart := range []bool{false, true} {
+			for _, models := range [][]string{{short, hubtest.Repo}, {hubtest.Repo, long}} {
+				options := checkpoint.Options{CacheDir: t.TempDir(), Hub: server.Client(t)}
+				expect := func(model string) {
+					if !isPart {
+						must(checkpoint.Resolve(t.Context(), model, options))
+					}
+					file := must(checkpoint.OpenPart(t.Context(), model, checkpoint.Part{}, options))
+					defer file.Close()
+					if must(file.Fingerprint()) != must(wants[model].whole.Fingerprint()) {
+						t.Errorf("of %v, %s is the other revision; part: %v, offline: %v", models, model, isPart, options.Hub.Offline)
+					}
+				}
+				expect(models[0])
+				expect(models[1])
+				options.Update = true
+				expect(long)
+				options.Update, options.Hub.Offline = false, true
+				for model := range wants {
+					expect(model)
+				}
+			}
+		}
+	})
+}
+
+func TestNamesWithACommit(t *testing.T) {
+	_, options := namedRepo(t, "m-Q4_K_M.gguf", "m@2-Q8_0.gguf")
+	commit := "@" + strings.ToUpper(hubtest.Commit)
+	for _, c := range [][2]string{{":m@2-Q8_0.gguf", "m@2-Q8_0.gguf"}, {commit + ":Q4_K_M", "m-Q4_K_M.gguf"}} {
+		if got := chosen(t, c[0], options); got != c[1] {
+			t.Errorf("%s is %s", c[0], got)
+		}
+	}
+	for suffix, want := range map[string]string{
+		"@": "is no commit", "@main": "is no commit", "@0123456": "is no commit", "@../0123456789ab": "is no commit",
+		"@aaaaaaaaaaaa:Q8_0": "org/repo@aaaaaaaaaaaa: ",
+	} {
+		_, err := checkpoint.Resolve(t.Context(), hubtest.Repo+suffix, options)
+		expectError(t, err, want)
+	}
+	options.Hub.Offline = true
+	chosen(t, ":Q8_0", options) // a commit that came from main first is still main's
 }

@@ -37,7 +37,7 @@ func (c *Client) Download(ctx context.Context, r *Revision, names ...string) (di
 			return "", fmt.Errorf("download %s of %s: %w", name, r.Repo, wholefile.Explain(err))
 		}
 	}
-	if c.ref(r.Repo, "main") == r.Commit || !r.Pinned.IsZero() {
+	if c.ref(r.Repo, "main") == r.Commit || r.IsNamed || !r.Pinned.IsZero() {
 		return dir, nil
 	}
 	return dir, writeShared(c.path(r.Repo, "refs", "main"), []byte(r.Commit))

@@ -1,6 +1,7 @@
 package hub
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -10,6 +11,7 @@ import (
 	"net/http"
 	"path/filepath"
 	"regexp"
+	"strings"
 	"time"
 )
 
@@ -28,7 +30,9 @@ type Revision struct {
 
 	// PartsDir is the folder of the repository's partial files and pins, or "". The caller of List sets it.
 	PartsDir string `json:"-"`
-	// Pinned is zero if the revision comes from the hub, and so is the head of main.
+	// IsNamed says that the revision was asked for by its commit, and so need not be on the main branch.
+	IsNamed bool `json:"-"`
+	// Pinned is zero if the revision comes from the hub.
 	Pinned time.Time `json:"-"`
 }
 
@@ -40,26 +44,35 @@ type File struct {
 
 // List asks the hub for the files on repo's main branch.
 func (c *Client) List(ctx context.Context, repo string) (*Revision, error) {
+	return c.ListAt(ctx, repo, "")
+}
+
+// ListAt is List for the commit that starts with these digits. Without any, it is List.
+func (c *Client) ListAt(ctx context.Context, repo, commit string) (*Revision, error) {
+	name := strings.TrimSuffix(repo+"@"+commit, "@")
 	if c.Offline {
-		return nil, fmt.Errorf("%s must be fetched, but HF_HUB_OFFLINE is set; unset it, or name a local model", repo)
+		return nil, fmt.Errorf("%s must be fetched, but HF_HUB_OFFLINE is set; unset it, or name a local model", name)
 	}
 	api := c.Endpoint + "/api/models/" + repo
 	var head struct{ SHA string }
-	if _, err := c.getJSON(ctx, api+"/revision/main", &head); err != nil {
-		return nil, fmt.Errorf("%s: %w", repo, err)
+	if _, err := c.getJSON(ctx, api+"/revision/"+cmp.Or(commit, "main"), &head); err != nil {
+		return nil, fmt.Errorf("%s: %w", name, err)
 	}
 	if !sha1Pattern.MatchString(head.SHA) {
 		return nil, fmt.Errorf("%s: the hub named no commit; check HF_ENDPOINT", repo)
 	}
+	if !strings.HasPrefix(head.SHA, commit) {
+		return nil, fmt.Errorf("%s: the hub named another commit, %.12s; check HF_ENDPOINT", name, head.SHA)
+	}
 	files, err := c.listFiles(ctx, api+"/tree/"+head.SHA)
-	if _, ok := errors.AsType[notFoundError](err); ok {
+	if _, ok := errors.AsType[notFoundError](err); ok && commit == "" {
 		// Some mirrors list only branches. Should main have moved meanwhile, the checksums tell.
 		files, err = c.listFiles(ctx, api+"/tree/main")
 	}
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", repo, err)
+		return nil, fmt.Errorf("%s: %w", name, err)
 	}
-	return &Revision{Repo: repo, Commit: head.SHA, Files: files}, nil
+	return &Revision{Repo: repo, Commit: head.SHA, Files: files, IsNamed: commit != ""}, nil
 }
 
 func (c *Client) listFiles(ctx context.Context, tree string) (map[string]File, error) {

@@ -16,14 +16,22 @@ import (
 // PinSuffix follows the commit in the name of a pin: a [Revision] as JSON, beside the partial files that came from it.
 const PinSuffix = ".revision-v1.json"
 
-// Pin keeps the revision, so that later ranges come from it too, and a start needs no network.
+// Pin keeps the revision, so that later ranges come from it too, and a start needs no network. It becomes the last pinned,
+// unless it is named: then it keeps its place, or takes that of the first.
 func (r *Revision) Pin() error {
+	pinnedAt := time.Now()
+	if r.IsNamed {
+		if slices.ContainsFunc(Pins(r.PartsDir), func(pinned *Revision) bool { return pinned.Commit == r.Commit }) {
+			return nil
+		}
+		pinnedAt = time.Date(2000, 1, 1, 0, 0, 0, 0, time.UTC) // which every file system can store
+	}
 	text, _ := json.Marshal(r) // numbers and strings cannot fail
 	path := filepath.Join(r.PartsDir, r.Commit+PinSuffix)
 	if err := writeShared(path, text); err != nil {
 		return fmt.Errorf("cannot write to --cache-dir: %w", err)
 	}
-	_ = os.Chtimes(path, time.Time{}, time.Now()) // which makes it the last pinned; only its owner may
+	_ = os.Chtimes(path, time.Time{}, pinnedAt) // which orders the pins; only its owner may
 	return nil
 }
 

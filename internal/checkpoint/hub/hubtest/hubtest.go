@@ -12,6 +12,7 @@ import (
 	"net/http/httptest"
 	"path"
 	"strconv"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -61,7 +62,11 @@ func StartAt(t testing.TB, commit string, files fs.FS, intercept Intercept) *Ser
 	}
 	s := &Server{}
 	mux := http.NewServeMux()
-	mux.HandleFunc("/api/models/"+Repo+"/revision/main", func(w http.ResponseWriter, _ *http.Request) {
+	mux.HandleFunc("/api/models/"+Repo+"/revision/{name}", func(w http.ResponseWriter, r *http.Request) {
+		if name := r.PathValue("name"); name != "main" && !strings.HasPrefix(commit, name) {
+			http.NotFound(w, r)
+			return
+		}
 		fmt.Fprintf(w, `{"sha": %q}`, commit)
 	})
 	mux.HandleFunc("/api/models/"+Repo+"/tree/"+commit, func(w http.ResponseWriter, r *http.Request) {
