@@ -30,6 +30,7 @@ type prefixes struct {
 
 // holding is what one worker has announced.
 type holding struct {
+	kind   string
 	seq    int64
 	labels map[uint64]struct{}
 }
@@ -61,6 +62,7 @@ func (p prefixes) hear(w *worker, news *protocol.PrefixNews) (isComplete bool) {
 		h = &holding{labels: map[uint64]struct{}{}}
 		p.byWorker[w] = h
 	}
+	h.kind = news.Kind
 	for _, label := range news.Dropped {
 		p.drop(w, label)
 	}
@@ -186,13 +188,15 @@ func (p prefixes) hint(hashes []prefixHash, first *replica) *protocol.PrefixHint
 
 // sources returns the inboxes of workers from which a replica could fetch a prefix, those on its host first. They may be draining.
 func (p prefixes) sources(label uint64, to *replica) (inboxes []string) {
-	hasSameKV := func(r *replica) bool {
-		return r.Part == "" && r.Fingerprint == to.Fingerprint && r.Numerics == to.Numerics
+	own := p.byWorker[to.worker]
+	if own == nil || own.kind == "" || to.Part != "" {
+		return nil
 	}
+	isPart := func(r *replica) bool { return r.Part != "" }
 	var buffer [sampledHolders]*worker
 	for _, w := range p.appendSample(buffer[:0], label) {
 		switch {
-		case w == to.worker || to.Part != "" || w.Fault != "" || !slices.ContainsFunc(w.replicas, hasSameKV):
+		case w == to.worker || w.Fault != "" || p.byWorker[w].kind != own.kind || slices.ContainsFunc(w.replicas, isPart):
 		case w.Host == to.worker.Host:
 			inboxes = slices.Insert(inboxes, 0, w.Inbox)
 		default:

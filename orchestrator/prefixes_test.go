@@ -31,7 +31,7 @@ func chatHashes(salt string, contents ...string) []prefixHash {
 
 // announceChats has a worker announce the labels of some prompts, and no others.
 func announceChats(p prefixes, w *worker, chats ...[]prefixHash) {
-	news := &protocol.PrefixNews{Whole: true}
+	news := &protocol.PrefixNews{Kind: "a", Whole: true}
 	for _, hashes := range chats {
 		news.Added = append(news.Added, newPrefixes().hint(hashes, w.replicas[0]).Labels...)
 	}
@@ -164,14 +164,14 @@ func TestAHintNamesHoldersWithTheSameKV(t *testing.T) {
 	for name, change := range map[string]func(*worker){
 		"far":      func(w *worker) { w.Host = "far" },
 		"draining": func(w *worker) { w.Draining = true },
-		"weights":  func(w *worker) { w.replicas[0].Fingerprint = "other" },
-		"numerics": func(w *worker) { w.replicas[0].Numerics = "other" },
+		"release":  func(w *worker) { p.hear(w, &protocol.PrefixNews{Kind: "b"}) },
+		"custom":   func(w *worker) { p.hear(w, &protocol.PrefixNews{}) },
 		"split":    func(w *worker) { w.replicas[0].Part = "ring" },
 		"failed":   func(w *worker) { w.Fault = "no disk" },
 	} {
 		w := prefixWorker(name, "p")
-		change(w)
 		announceChats(p, w, first)
+		change(w)
 	}
 	hint := p.hint(next, chosen.replicas[0])
 	if !slices.Equal(hint.Holders, []string{"draining", "far"}) || !slices.Equal(hint.Ends, []int{256, 512, 605, 611, 615}) ||

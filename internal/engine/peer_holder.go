@@ -21,7 +21,8 @@ var errNoSharing = errors.New("this worker shares no prefixes: its prefix cache 
 // Holds reports whether the prefix cache has a whole page.
 func (e *Engine) Holds(key PageKey) bool { return e.pager.Holds(key) }
 
-func (e *Engine) sharesPrefixes() bool {
+// SharesPrefixes reports whether the engine serves and inherits prefixes.
+func (e *Engine) SharesPrefixes() bool {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	return e.pager.Idle.Most > 0 && !e.model.IsSplit()
@@ -30,9 +31,9 @@ func (e *Engine) sharesPrefixes() bool {
 func (e *Engine) prefixCodec() handoff.Codec { return handoff.Codec{Sizes: e.pager.Pool.Sizes} }
 
 // ServePrefix answers a peer's [Prompt.Fetch]. The peer must have the same weights and KV type. The root in its request covers
-// the rest: the tenant, the release and the instruction set.
+// the rest: the tenant, the release and the kind of device.
 func (e *Engine) ServePrefix(peer io.ReadWriter) error {
-	if !e.sharesPrefixes() {
+	if !e.SharesPrefixes() {
 		return errNoSharing
 	}
 	want, err := e.prefixCodec().ReadWant(peer, e.Context())
@@ -59,7 +60,7 @@ func (e *Engine) ServePrefix(peer io.ReadWriter) error {
 // keys of its pages, of which the last may be partial, and a function that gives it to a peer that runs [Engine.Inherit].
 func (e *Engine) Conversations() iter.Seq2[[]PageKey, func(peer io.ReadWriter) error] {
 	return func(yield func([]PageKey, func(io.ReadWriter) error) bool) {
-		if !e.sharesPrefixes() {
+		if !e.SharesPrefixes() {
 			return
 		}
 		e.mu.Lock()
@@ -83,9 +84,15 @@ func (e *Engine) Conversations() iter.Seq2[[]PageKey, func(peer io.ReadWriter) e
 	}
 }
 
-// passOn writes the number of prefixes (one byte). For each it then says what the peer should want, and serves that.
+// passing begins the dialogue in which a conversation is passed on.
+type passing struct {
+	Prefixes uint8
+	Age      kv.Age
+}
+
+// passOn writes a passing. For each prefix it then says what the peer should want, and serves that.
 func (e *Engine) passOn(peer io.ReadWriter, path kv.Path, ends []int) error {
-	err := handoff.Put(peer, byte(len(ends)))
+	err := handoff.Put(peer, passing{uint8(len(ends)), path.Age})
 	for _, end := range ends {
 		if err == nil {
 			err = e.prefixCodec().WriteWant(peer, handoff.Want{Root: path.Root, Symbols: path.Tokens[:end], End: end})
@@ -97,20 +104,21 @@ func (e *Engine) passOn(peer io.ReadWriter, path kv.Path, ends []int) error {
 	return err
 }
 
-// Inherit takes a conversation of a peer into the prefix cache. It takes no memory from running jobs.
+// Inherit takes a conversation of a peer into the prefix cache. It keeps the age that it had there, and takes no memory from
+// running jobs or from fresher conversations.
 func (e *Engine) Inherit(ctx context.Context, peer io.ReadWriter) error {
-	if !e.sharesPrefixes() {
+	if !e.SharesPrefixes() {
 		return errNoSharing
 	}
-	var prefixes byte
-	err := handoff.Get(peer, &prefixes)
-	for ; err == nil && prefixes > 0; prefixes-- {
-		err = e.inheritPrefix(ctx, peer)
+	var p passing
+	err := handoff.Get(peer, &p)
+	for ; err == nil && p.Prefixes > 0; p.Prefixes-- {
+		err = e.inheritPrefix(ctx, peer, p.Age)
 	}
 	return err
 }
 
-func (e *Engine) inheritPrefix(ctx context.Context, peer io.ReadWriter) error {
+func (e *Engine) inheritPrefix(ctx context.Context, peer io.ReadWriter, age kv.Age) error {
 	e.mu.Lock()
 	mostTokens := min(e.info.Context, (e.pager.Idle.Most-e.pager.Pool.StatePages)*kv.PagePositions)
 	e.mu.Unlock()
@@ -121,10 +129,11 @@ func (e *Engine) inheritPrefix(ctx context.Context, peer io.ReadWriter) error {
 	s := e.NewSequenceFor(rank.Owner{Priority: math.MaxInt32})
 	defer s.Release()
 	err = s.locked(ctx, func() error {
+		want.End = s.table.BeginInheriting(want.Root, want.Symbols[:want.End], age)
+		want.Symbols = want.Symbols[:want.End]
 		if want.End == 0 || s.table.Cost(kv.PagesFor(want.End)) > e.pager.Available() {
 			return errors.New("there is no room for the conversation")
 		}
-		s.table.BeginInheriting(want.Root, want.Symbols)
 		return nil
 	})
 	if err == nil {

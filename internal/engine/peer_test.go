@@ -279,6 +279,42 @@ func TestAnHeirResumesAConversationWhereItsHolderWould(t *testing.T) {
 	})
 }
 
+func TestAnHeirKeepsTheFreshestOfBothCaches(t *testing.T) {
+	for _, family := range []string{"glm4moe", "qwen3_5_moe"} {
+		t.Run(family, func(t *testing.T) {
+			t.Parallel()
+			path, _, _ := testmodel.Family(t, family)
+			// Each engine has six conversations of equal length, of which the last is the freshest.
+			start := func(seed int) (e *Engine, keys []PageKey) {
+				e = open(t, path, Config{Threads: 1})
+				for i := range 6 {
+					prompt := randomTokens(uint64(seed+i), 70)
+					generateAlone(t, e, prompt, 1)
+					keys = append(keys, pageKeys(e.rootFor(rank.Owner{}), prompt)[0])
+				}
+				return e, keys
+			}
+			holder, passed := start(10)
+			heir, own := start(20)
+			heir.mu.Lock()
+			heir.pager.Idle.Most = heir.pager.Prefixes.Idle()
+			heir.mu.Unlock()
+			declined := 0
+			for _, give := range holder.Conversations() {
+				if converse(give, func(peer io.ReadWriter) error { return heir.Inherit(t.Context(), peer) }) != nil {
+					declined++
+				}
+			}
+			if !heir.Holds(own[5]) || !heir.Holds(own[4]) || !heir.Holds(passed[5]) || !heir.Holds(passed[4]) {
+				t.Error("a fresh conversation was lost")
+			}
+			if heir.Holds(own[0]) || heir.Holds(passed[0]) || declined == 0 {
+				t.Errorf("a stale conversation was kept, and %d were declined", declined)
+			}
+		})
+	}
+}
+
 // FuzzPeer gives any bytes to each end of the dialogue.
 func FuzzPeer(f *testing.F) {
 	e, prompt := open(f, testmodel.GGUF(f, "dense", "q8_0"), Config{Threads: 1, Context: 256}), randomTokens(1, 70)
@@ -296,7 +332,7 @@ func FuzzPeer(f *testing.F) {
 	f.Add(want.Bytes())
 	other := bytes.Clone(want.Bytes()[:want.Len()-4])
 	other[24]++ // the root
-	f.Add(slices.Concat([]byte{1}, other, stock.Bytes()))
+	f.Add(slices.Concat([]byte{1}, make([]byte, 8), other, stock.Bytes()))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		_ = e.ServePrefix(ends{bytes.NewReader(data), io.Discard})
 		_ = e.Inherit(t.Context(), ends{bytes.NewReader(data), io.Discard})

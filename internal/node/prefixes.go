@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/sluice/sluice/internal/engine/model"
 	"github.com/sluice/sluice/internal/host/release"
 	"github.com/sluice/sluice/internal/peercache"
 	"github.com/sluice/sluice/stages"
@@ -19,7 +18,7 @@ func (l *language) prefixes(specs []stages.Spec) *peercache.Member {
 	}
 	return &peercache.Member{
 		Kind:     fmt.Sprintf("%q %q %q", release.Name(), specs[i].Fingerprint, specs[i].Numerics),
-		Inherits: slices.Contains(l.stages, prefill.Name) && !l.config.Prefix.IsOff && l.config.Layers == model.Selection{},
+		Inherits: slices.Contains(l.stages, prefill.Name),
 		Cache: func() peercache.Cache {
 			if e := l.borrower.engine.Load(); e != nil {
 				return e

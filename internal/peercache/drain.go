@@ -9,7 +9,8 @@ import (
 )
 
 const (
-	// heirTries is how many peers are offered one conversation. After maxFailures in a row, none is offered any more.
+	// heirTries is how many peers are offered one conversation. After maxFailures in a row, none is offered any more: the
+	// rest are staler still, so peers that are full would decline them too.
 	heirTries   = 3
 	maxFailures = 6
 )
@@ -18,7 +19,7 @@ const (
 // the last jobs have left. It then waits for the peers that are fetching.
 func (x *Exchange) Drain(ctx context.Context, jobsDone <-chan struct{}) {
 	x.isDraining.Store(true)
-	_ = x.inheritances.Unsubscribe() // fails only without a subscription, or on a closed connection
+	x.setHeir(false)
 	e := estate{Exchange: x, passed: map[Key]bool{}, heirs: map[Key]string{}}
 	e.passOn(ctx)
 	<-jobsDone
@@ -28,6 +29,25 @@ func (x *Exchange) Drain(ctx context.Context, jobsDone <-chan struct{}) {
 	}
 	if x.serving.Acquire(ctx, maxLinks) == nil {
 		x.serving.Release(maxLinks)
+	}
+}
+
+// canInherit may change, since a model can be loaded and unloaded.
+func (x *Exchange) canInherit() bool {
+	cache := x.config.Cache()
+	return x.config.Inherits && cache != nil && cache.SharesPrefixes()
+}
+
+// setHeir joins or leaves the queue group from which a draining peer's heir is drawn.
+func (x *Exchange) setHeir(isHeir bool) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	switch {
+	case !isHeir || x.isDraining.Load() || x.ctx.Err() != nil:
+		_ = x.inheritances.Unsubscribe() // fails only without a subscription, or on a closed connection
+		x.inheritances = nil
+	case x.inheritances == nil:
+		x.inheritances, _ = x.conn.QueueSubscribe(x.heirsSubject(), "heirs", x.onRequest) // the next sweep tries again
 	}
 }
 
@@ -52,7 +72,7 @@ func (e *estate) passOn(ctx context.Context) {
 		var longest anchor
 		for _, a := range ties {
 			if a.Pages > longest.Pages {
-				longest = a
+				longest = a.anchor
 			}
 		}
 		for try := 0; try < heirTries && !e.passed[last]; try++ {
@@ -77,7 +97,7 @@ func (e *estate) passOn(ctx context.Context) {
 }
 
 // offer returns the inbox of the peer that took the conversation.
-func (e *estate) offer(ctx context.Context, subject string, ties map[uint64]anchor, give func(io.ReadWriter) error) (string, error) {
+func (e *estate) offer(ctx context.Context, subject string, ties map[uint64]passedTie, give func(io.ReadWriter) error) (string, error) {
 	l, err := e.dial(ctx, subject, ties)
 	if err != nil {
 		return "", err

@@ -41,6 +41,8 @@ type Key = [32]byte
 // Cache is an engine's prefix cache.
 type Cache interface {
 	Holds(Key) bool
+	// SharesPrefixes is false if ServePrefix and Inherit would refuse.
+	SharesPrefixes() bool
 	// ServePrefix answers a peer's [Prompt.Fetch].
 	ServePrefix(peer io.ReadWriter) error
 	// Conversations yields the keys of each cached sequence, the most valuable first, with a function that gives it to a peer's Inherit.
@@ -54,7 +56,7 @@ type Member struct {
 	Cache func() Cache
 	// Kind is the same for all workers whose KV of the same tokens has the same bits, and for no others.
 	Kind string
-	// Inherits says that the worker takes the conversations of peers that drain.
+	// Inherits says that the worker takes the conversations of peers that drain, while its Cache shares prefixes.
 	Inherits bool
 }
 
@@ -81,11 +83,11 @@ type Exchange struct {
 	fetching, serving *semaphore.Weighted
 	isDraining        atomic.Bool
 	requests          *nats.Subscription
-	inheritances      *nats.Subscription // nil unless it inherits
+	inheritances      *nats.Subscription // nil unless it can inherit
 
 	ctx        context.Context
 	stop       context.CancelFunc
-	mu         sync.Mutex // orders a new goroutine and Close
+	mu         sync.Mutex // guards inheritances, and orders a new goroutine and Close
 	goroutines sync.WaitGroup
 }
 
@@ -94,7 +96,7 @@ type request struct {
 	Kind  string         `json:"kind"`
 	Offer transfer.Offer `json:"offer"`
 	// Ties is set if the sender passes on a conversation. Otherwise it fetches.
-	Ties map[uint64]anchor `json:"ties,omitempty"`
+	Ties map[uint64]passedTie `json:"ties,omitempty"`
 }
 
 type acceptance struct {
@@ -114,16 +116,15 @@ func Start(conn *nats.Conn, config Config) (x *Exchange, err error) {
 	x.speeds, _ = lru.New[string, speed](maxSpeeds) // only a size of zero fails
 	x.ctx, x.stop = context.WithCancel(context.Background())
 	x.requests, err = conn.Subscribe(x.subjectOf(config.Inbox), x.onRequest)
-	if err == nil && config.Inherits {
-		x.inheritances, err = conn.QueueSubscribe(x.heirsSubject(), "heirs", x.onRequest)
-	}
 	if err != nil {
 		x.Close()
 		return nil, fmt.Errorf("cannot subscribe to requests for prefixes: %w", err)
 	}
+	x.setHeir(x.canInherit())
 	x.goroutines.Go(func() {
 		for wait.Sleep(x.ctx, sweepInterval) == nil {
 			x.labels.sweep(config.Cache())
+			x.setHeir(x.canInherit())
 		}
 	})
 	return x, nil
@@ -139,16 +140,20 @@ func (x *Exchange) closeSubject(id string) string {
 
 // Close ends the links that peers have opened.
 func (x *Exchange) Close() {
-	_ = x.requests.Unsubscribe() // these fail only without a subscription, or on a closed connection
-	_ = x.inheritances.Unsubscribe()
+	_ = x.requests.Unsubscribe() // fails only without a subscription, or on a closed connection
 	x.mu.Lock()
 	x.stop()
 	x.mu.Unlock()
+	x.setHeir(false)
 	x.goroutines.Wait()
 }
 
 // News returns what the next announcement says. Announcements must leave in the order of the calls.
-func (x *Exchange) News() *protocol.PrefixNews { return x.labels.news() }
+func (x *Exchange) News() *protocol.PrefixNews {
+	news := x.labels.news()
+	news.Kind = x.kind
+	return news
+}
 
 // RepeatAll makes the next News the whole list.
 func (x *Exchange) RepeatAll() { x.labels.repeatAll() }
@@ -158,8 +163,10 @@ func (x *Exchange) onRequest(message *nats.Msg) {
 	defer x.mu.Unlock()
 	var r request
 	switch cache := x.config.Cache(); {
-	case json.Unmarshal(message.Data, &r) != nil || r.Kind != x.kind || len(r.Ties) > protocol.MaxLabels:
-		x.answer(message, acceptance{Refusal: "it has another model, KV type, instruction set or release"})
+	case json.Unmarshal(message.Data, &r) != nil || len(r.Ties) > protocol.MaxLabels:
+		x.answer(message, acceptance{Refusal: "the request is malformed"})
+	case r.Kind != x.kind:
+		x.answer(message, acceptance{Refusal: "it has another model, KV type, kind of device or release"})
 	case cache == nil || x.ctx.Err() != nil:
 		x.answer(message, acceptance{Refusal: "its model is not loaded"})
 	case r.Ties != nil && x.isDraining.Load():
@@ -194,7 +201,7 @@ func (x *Exchange) serve(message *nats.Msg, r request, cache Cache) error {
 		l.isHolder = true
 		err = cache.ServePrefix(l)
 	} else if err = cache.Inherit(l.ctx, l); err == nil {
-		x.labels.release(x.labels.tie(r.Ties))
+		x.labels.inherit(r.Ties)
 		x.config.Announce() // before the peer says that it has gone
 	}
 	if err == nil {

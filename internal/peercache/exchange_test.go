@@ -29,6 +29,7 @@ const toyPageBytes, toyPages, toyTokens = 32 << 10, 64, 64 * 64
 type toyCache struct {
 	onPage func(page int) error // may be nil
 	served atomic.Int64
+	isOff  atomic.Bool
 
 	mu    sync.Mutex
 	pages map[Key]bool
@@ -39,6 +40,8 @@ func (c *toyCache) Holds(key Key) bool {
 	defer c.mu.Unlock()
 	return c.pages[key]
 }
+
+func (c *toyCache) SharesPrefixes() bool { return !c.isOff.Load() }
 
 func (c *toyCache) add(key Key) {
 	c.mu.Lock()
@@ -221,6 +224,45 @@ func TestJobsWithOnePrefixFetchItOnce(t *testing.T) {
 	jobs.Wait()
 	if holder.served.Load() != 1 || prompt.Missing() != 0 {
 		t.Errorf("%d fetches left %d tokens", holder.served.Load(), prompt.Missing())
+	}
+}
+
+func TestAJobThatNeedsNoFetchWaitsForNone(t *testing.T) {
+	conn, begun, resume := brokertest.Connect(t, startServer(t)), make(chan struct{}), make(chan struct{})
+	w, long, short := startToy(t, conn, "w", "a", nil), newToyPrompt(time.Hour), newToyPrompt(time.Hour)
+	startToy(t, conn, "holder", "a", func(page int) error {
+		if page == 0 {
+			close(begun)
+			<-resume
+		}
+		return nil
+	})
+	w.Hold(t.Context(), hintOf(1), short.PageKeys()) // a system prompt
+	short.tokens.Store(toyTokens - leastMissingBeyond/2)
+	var job sync.WaitGroup
+	job.Go(func() { w.Fill(t.Context(), hintOf(1, "holder"), long) })
+	<-begun
+	w.Fill(t.Context(), hintOf(1, "holder"), short)
+	close(resume)
+	if job.Wait(); long.Missing() != 0 {
+		t.Error("the short job waited until the fetch had stalled")
+	}
+}
+
+func TestAWorkerIsAnHeirOnlyWhileItsCacheShares(t *testing.T) {
+	conn := brokertest.Connect(t, startServer(t))
+	w := startToy(t, conn, "w", "a", nil)
+	for _, isOff := range []bool{true, false} {
+		w.isOff.Store(isOff)
+		for tries := 0; ; tries++ {
+			_, err := conn.Request(w.heirsSubject(), nil, time.Minute)
+			if errors.Is(err, nats.ErrNoResponders) == isOff {
+				break
+			} else if tries == 3000 {
+				t.Fatalf("with the cache off: %v, an offer gives %v", isOff, err)
+			}
+			time.Sleep(10 * time.Millisecond)
+		}
 	}
 }
 

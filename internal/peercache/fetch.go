@@ -58,18 +58,25 @@ func (x *Exchange) Fill(ctx context.Context, hint *protocol.PrefixHint, prompt P
 		x.Hold(ctx, hint, keys)
 		return nil
 	}
-	label, least := hint.Labels[hint.Held], leastMissing
+	label := hint.Labels[hint.Held]
+	isWorthAsking := func() bool {
+		if x.labels.has(label) {
+			return prompt.Missing() >= leastMissingBeyond
+		}
+		return prompt.Missing() >= leastMissing
+	}
+	if !isWorthAsking() {
+		x.Hold(ctx, hint, keys)
+		return nil
+	}
 	endTurn, err := x.turns.take(ctx, label)
 	if err != nil {
 		return nil
 	}
 	defer endTurn()
-	if x.labels.has(label) {
-		least = leastMissingBeyond
-	}
-	x.Hold(ctx, hint, keys)
+	defer x.Hold(ctx, hint, keys) // not before, or the next job would take the prefix for present and not wait for it
 	for _, holder := range hint.Holders[:min(len(hint.Holders), maxHolders)] {
-		if !wire.ValidID(holder) || prompt.Missing() < least {
+		if !wire.ValidID(holder) || !isWorthAsking() {
 			break
 		}
 		fetch, err := x.fetchFrom(ctx, holder, prompt)

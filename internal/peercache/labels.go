@@ -29,6 +29,12 @@ func anchorsOf(hint *protocol.PrefixHint, keys []Key) map[uint64]anchor {
 	return anchors
 }
 
+// passedTie is a label that goes to an heir with its conversation.
+type passedTie struct {
+	anchor
+	Idle uint32 `json:"idle"` // jobs since its last
+}
+
 type tie struct {
 	anchor
 	jobs   int // that have the prefix or are computing it; while there are any, the label stays
@@ -56,7 +62,7 @@ func (l *labels) tie(anchors map[uint64]anchor) (held []*tie) {
 	for label, a := range anchors {
 		t := l.ties[label]
 		if t == nil {
-			if len(l.ties) == protocol.MaxLabels && !l.dropStalest() {
+			if len(l.ties) == protocol.MaxLabels && !l.dropStalest(0) {
 				continue
 			}
 			t = &tie{}
@@ -67,6 +73,21 @@ func (l *labels) tie(anchors map[uint64]anchor) (held []*tie) {
 		held = append(held, t)
 	}
 	return held
+}
+
+// inherit adds a peer's labels at the age that they had there. They take the place only of staler ones.
+func (l *labels) inherit(passed map[uint64]passedTie) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for label, p := range passed {
+		t := &tie{anchor: p.anchor, usedAt: l.clock - int(p.Idle)}
+		if known := l.ties[label]; known != nil {
+			known.usedAt = max(known.usedAt, t.usedAt)
+		} else if len(l.ties) < protocol.MaxLabels || l.dropStalest(l.staleness(t)) {
+			l.ties[label] = t
+			l.noteChange(label, true)
+		}
+	}
 }
 
 func (l *labels) release(held []*tie) {
@@ -83,18 +104,23 @@ func (l *labels) has(label uint64) bool {
 	return l.ties[label] != nil
 }
 
-// dropStalest goes by idle time over length, as the cache does. So short prompts do not push out a long conversation.
-func (l *labels) dropStalest() (hasDropped bool) {
-	stalest, most := uint64(0), 0.0
+// staleness is idle time over length, as in the cache. So short prompts do not push out a long conversation.
+func (l *labels) staleness(t *tie) float64 {
+	return float64(l.clock-t.usedAt+1) / float64(max(1, t.Pages))
+}
+
+// dropStalest drops nothing unless a label is staler than least.
+func (l *labels) dropStalest(least float64) (hasDropped bool) {
+	stalest, most := uint64(0), least
 	for label, t := range l.ties {
-		if staleness := float64(l.clock-t.usedAt+1) / float64(max(1, t.Pages)); t.jobs == 0 && staleness > most {
+		if staleness := l.staleness(t); t.jobs == 0 && staleness > most {
 			stalest, most = label, staleness
 		}
 	}
-	if most > 0 {
+	if most > least {
 		l.drop(stalest)
 	}
-	return most > 0
+	return most > least
 }
 
 func (l *labels) drop(label uint64) {
@@ -135,14 +161,16 @@ func (l *labels) sweep(cache Cache) {
 }
 
 // within returns the labels that stand for some of these pages.
-func (l *labels) within(keys []Key) map[uint64]anchor {
-	anchors := map[uint64]anchor{}
-	for label, t := range l.snapshot() {
+func (l *labels) within(keys []Key) map[uint64]passedTie {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	found := map[uint64]passedTie{}
+	for label, t := range l.ties {
 		if t.Pages >= 1 && t.Pages <= len(keys) && keys[t.Pages-1] == t.Key {
-			anchors[label] = t.anchor
+			found[label] = passedTie{t.anchor, uint32(l.clock - t.usedAt)}
 		}
 	}
-	return anchors
+	return found
 }
 
 func (l *labels) repeatAll() {

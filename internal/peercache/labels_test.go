@@ -83,3 +83,15 @@ func TestShortPromptsPushOutEachOtherBeforeALongConversation(t *testing.T) {
 		t.Errorf("%d labels are added, and %d dropped", len(news.Added), len(news.Dropped))
 	}
 }
+
+func TestInheritedLabelsTakeThePlaceOnlyOfStalerOnes(t *testing.T) {
+	const fresh, stale = 1000, 1001
+	l := newLabels()
+	for label := range uint64(protocol.MaxLabels) {
+		l.release(l.tie(map[uint64]anchor{label: {Pages: 1}}))
+	}
+	l.inherit(map[uint64]passedTie{fresh: {anchor{Pages: 1}, 0}, stale: {anchor{Pages: 1}, 2 * protocol.MaxLabels}})
+	if !l.has(fresh) || l.has(stale) || l.has(0) || !l.has(1) {
+		t.Errorf("it has the fresh label: %v, the stale one: %v, its own oldest two: %v, %v", l.has(fresh), l.has(stale), l.has(0), l.has(1))
+	}
+}

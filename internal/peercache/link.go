@@ -56,7 +56,7 @@ func (x *Exchange) newLink(ctx context.Context) (l *link, err error) {
 }
 
 // dial opens a link to the worker that listens on a subject. The caller must close it.
-func (x *Exchange) dial(ctx context.Context, subject string, ties map[uint64]anchor) (*link, error) {
+func (x *Exchange) dial(ctx context.Context, subject string, ties map[uint64]passedTie) (*link, error) {
 	l, err := x.newLink(ctx)
 	if err != nil {
 		return nil, err

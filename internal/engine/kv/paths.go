@@ -54,6 +54,7 @@ type Path struct {
 	Root   Key
 	Tokens []int32
 	States []int // the positions that have a saved state, in order
+	Age    Age
 }
 
 // PathTo returns a path without tokens if the cache lacks the page.
@@ -61,6 +62,13 @@ func (c *Cache) PathTo(key Key) (path Path) {
 	var entries []*Entry
 	for e := c.entries[key]; e != nil; e = c.entries[e.parent] {
 		entries, path.Root = append(entries, e), e.parent
+	}
+	if len(entries) > 0 {
+		tip := entries[0]
+		path.Age = Age{Pages: uint32(max(tip.length, len(entries)))}
+		if tip.users == 0 {
+			path.Age.Idle = uint32(c.clock - tip.usedAt)
+		}
 	}
 	for _, e := range slices.Backward(entries) {
 		if e.State != nil {

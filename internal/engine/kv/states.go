@@ -9,16 +9,19 @@ import (
 // AddState takes over the recurrent state after so many positions. It frees the state if e has one, or cannot be reused up to
 // there. Nobody holds a state: sequences copy it, and it may be evicted at any time.
 func (c *Cache) AddState(e *Entry, positions int, state device.Page) {
-	pages := PagesFor(positions)
-	own := positions - (pages-1)*PagePositions
+	c.putState(e, positions, state)
+	e.length = max(e.length, PagesFor(positions))
+	c.TouchState(e)
+}
+
+func (c *Cache) putState(e *Entry, positions int, state device.Page) {
+	own := positions - (PagesFor(positions)-1)*PagePositions
 	isEnd := own == len(e.tokens) || own < len(e.tokens) && e.reusable(e.tokens[:own]) == own
 	if e.State != nil || !isEnd {
 		c.pool.ReleaseState(state)
 	} else {
 		e.State, e.stateTokens, c.states[e] = state, own, struct{}{}
 	}
-	e.length = max(e.length, pages)
-	c.TouchState(e)
 }
 
 // EndState returns the state after all the entry's tokens, or nil.

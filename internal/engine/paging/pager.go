@@ -88,11 +88,15 @@ func (p *Pager) TrimIdle(morePages int) {
 	if p.KeepsIdle {
 		return
 	}
+	p.Prefixes.Trim(p.idleLimit(morePages, p.floorJobs > 0))
+}
+
+func (p *Pager) idleLimit(morePages int, hasFloor bool) int {
 	pages := max(0, p.Idle.Room-(p.Pool.Used()-p.Prefixes.Idle()+morePages))
-	if p.floorJobs > 0 {
+	if hasFloor {
 		pages = max(pages, p.Idle.Floor)
 	}
-	p.Prefixes.Trim(min(p.Idle.Most, pages))
+	return min(p.Idle.Most, pages)
 }
 
 // Grow appends new pages until there are count. They must be available.

@@ -89,10 +89,20 @@ func (p *Pager) Holds(key kv.Key) bool {
 	return isInMemory || p.disk != nil && p.disk.store.Has(key)
 }
 
-// BeginInheriting gives an empty table the symbols of another worker's sequence, which it must never compute.
-func (t *Table) BeginInheriting(root kv.Key, symbols []int32) {
-	t.root = root
-	t.Append(symbols...)
+// BeginInheriting gives an empty table the symbols of another worker's sequence, which it must never compute. It takes only as many
+// as the prefix cache can keep without evicting a fresher sequence, and returns how many. That is zero if there is no room.
+func (t *Table) BeginInheriting(root kv.Key, symbols []int32, age kv.Age) (positions int) {
+	p := t.pager
+	hasFloor := p.floorJobs > 0 || kv.PagesFor(len(symbols))+2*p.Pool.StatePages > p.Idle.Room // as Close will find
+	kept := p.Prefixes.Idle() - p.Prefixes.Staler(age, kv.Keys(root, symbols))
+	room := min(p.idleLimit(0, hasFloor), p.Available()) - kept - p.Pool.StatePages
+	if room <= 0 {
+		return 0
+	}
+	positions = min(len(symbols), (p.Prefixes.Prefix(root, symbols).Pages+room)*kv.PagePositions)
+	t.root, t.inherited = root, &age
+	t.Append(symbols[:positions]...)
+	return positions
 }
 
 // BeginFetch prepares a new table for KV from another worker. A state from the disk goes to the prefix cache, in case the fetch fails.

@@ -150,15 +150,25 @@ func (t *Table) leaveToCache() {
 	}
 	if len(t.shared) > 0 {
 		t.shareState()
-		p.Prefixes.Touch(t.shared)
-		if t.nextTurnState != nil {
-			p.Prefixes.TouchState(t.nextTurnState)
-		}
+		t.touch()
 		if p.disk != nil {
 			p.disk.enqueue(t.shared[:wholePages])
 		}
 	}
 	t.FreePages()
+}
+
+// touch tells the prefix cache when the sequence has ended: now, unless it is inherited.
+func (t *Table) touch() {
+	cache := t.pager.Prefixes
+	if t.inherited != nil {
+		cache.Backdate(t.shared, *t.inherited)
+		return
+	}
+	cache.Touch(t.shared)
+	if t.nextTurnState != nil {
+		cache.TouchState(t.nextTurnState)
+	}
 }
 
 // Privatize replaces the shared pages with pages of the table's own. Every token must be computed.

@@ -74,7 +74,9 @@ func (t *Table) RestoreState() {
 	entry, position := t.pager.Prefixes.LastState(t.root, t.Symbols()[:t.computed])
 	if entry != nil && position == t.computed {
 		t.copyState(entry.State, position, entry)
-		t.pager.Prefixes.TouchState(entry)
+		if t.inherited == nil {
+			t.pager.Prefixes.TouchState(entry)
+		}
 	}
 }
 
@@ -159,7 +161,11 @@ func (t *Table) shareSavedStates() {
 // shareState gives the table's own state to the prefix cache, if the cache has all the pages that lead to it.
 func (t *Table) shareState() {
 	if t.HasStateAt(t.computed) && len(t.shared) == kv.PagesFor(t.computed) {
-		t.pager.Prefixes.AddState(t.shared[len(t.shared)-1], t.computed, t.state)
+		if last := t.shared[len(t.shared)-1]; t.inherited == nil {
+			t.pager.Prefixes.AddState(last, t.computed, t.state)
+		} else {
+			t.pager.Prefixes.AddOldState(last, t.computed, t.state, *t.inherited)
+		}
 		t.state = nil
 	}
 }

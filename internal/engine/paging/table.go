@@ -39,6 +39,7 @@ type Table struct {
 	isPrivate  bool // its KV may be edited, so its pages are never shared, taken away or computed again
 	isWide     bool // see PrepareForEdits
 	isReleased bool
+	inherited  *kv.Age // nil unless it is another worker's sequence, on its way into the prefix cache
 
 	pager *Pager
 
@@ -249,7 +250,7 @@ func (t *Table) Close() {
 	// A job that is larger than Room turns the Floor on. It counts with two states: its own, and one saved for the next turn.
 	if len(t.pages) > 0 && len(t.pages)+t.ExtraPages()+p.Pool.StatePages > p.Idle.Room {
 		p.floorJobs = floorGraceJobs
-	} else if len(t.pages) > 0 {
+	} else if len(t.pages) > 0 && t.inherited == nil {
 		p.floorJobs = max(0, p.floorJobs-1)
 	}
 	t.leaveToCache()

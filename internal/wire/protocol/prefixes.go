@@ -34,6 +34,8 @@ func (l *Labels) UnmarshalText(text []byte) error {
 type PrefixNews struct {
 	// Seq counts the announcements that had changes. An orchestrator that has missed one sends a KindPrefixes frame.
 	Seq int64 `json:"seq"`
+	// Kind is the same for workers that can fetch KV from each other. It is absent if the worker fetches and serves none.
+	Kind string `json:"kind,omitempty"`
 	// Whole says that Added has all that the worker holds.
 	Whole   bool   `json:"whole,omitempty"`
 	Added   Labels `json:"added,omitempty"`
