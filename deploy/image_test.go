@@ -56,6 +56,7 @@ func checkImage(t *testing.T, want answer) {
 // localGoImage stands in for the golang image, so that no registry is needed: it has this machine's certificates, and the flags
 // that it returns mount this machine's programs and Go's caches in it.
 func localGoImage(t *testing.T, buildah program) (flags []string) {
+	output(t, exec.Command("go", "mod", "download"))
 	dirs := strings.Fields(output(t, exec.Command("go", "env", "GOROOT", "GOMODCACHE", "GOCACHE")))
 	container := strings.TrimSpace(output(t, buildah("from", "scratch")))
 	root := strings.TrimSpace(output(t, buildah("mount", container)))
