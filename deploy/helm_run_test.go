@@ -101,7 +101,10 @@ worker:
 models:
   chat: {source: %q}
   fixed: {source: %[2]q, pools: {main: {parts: 2, volume: {type: emptyDir}}}}
-  auto: {source: %[2]q, settings: {rejoin-timeout: 1s}, pools: {main: {parts: 2, layers: auto, volume: {type: shared}}}}
+  auto:
+    source: %[2]q
+    settings: {rejoin-timeout: 1s}
+    pools: {main: {parts: 2, layers: auto, volume: {type: shared}, autoscaling: {maxReplicas: 1}}}
 worker: {autoscaling: {enabled: true}}
 nats: {tlsSecret: tls}
 monitoring: {podMonitor: true, alerts: true, scrapeSeconds: 1}

@@ -48,6 +48,7 @@ func TestChartRefusesMistakesByName(t *testing.T) {
 		"models." + strings.Repeat("n", 40) + ".source=x":   "over 52 characters",
 
 		pool + "volumes[0].name=v," + pool + "volumes[0].emptyDir.medium=Memory": "count against the pod's memory",
+		pool + "layers=auto," + pool + "autoscaling.enabled=true":                "set its autoscaling.maxReplicas to 1",
 	} {
 		refusal(t, helmTemplate(chart, setting), mention)
 	}

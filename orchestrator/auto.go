@@ -30,8 +30,10 @@ func (o *Orchestrator) startDivider() error {
 func (o *Orchestrator) handleAutoWorker(status protocol.AutoStatus) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	before, w := o.autoWorkers[status.ID], &autoWorker{status, o.beats}
-	w.Capacity, o.autoWorkers[w.ID] = nil, w
+	status.Capacity = nil // only the divider needs it
+	before := o.autoWorkers[status.ID]
+	w := &autoWorker{status, o.beats}
+	o.autoWorkers[w.ID] = w
 	if w.Gone {
 		o.removeAutoWorker(w)
 		return
@@ -66,7 +68,7 @@ func (o *Orchestrator) removeAutoWorker(w *autoWorker) {
 
 // isDividing reports whether a job lacks workers only until its model's layers have been divided.
 func (rt *router) isDividing(n needs) bool {
-	name := rt.known(n.choice).Name
+	name := rt.nameFor(n.choice)
 	for _, w := range rt.autoWorkers {
 		if protocol.IsDividing(w.state()) && (name == w.Model || name == "" && !isEncoding(n.choice.Ability)) {
 			return true

@@ -32,6 +32,7 @@ type job struct {
 	model         string   // of its latest attempt
 	unsettled     *attempt // given up, and waiting for its reports
 	noWorkerBeats int
+	dividingBeats int // without a worker too, but while its model's layers were being divided
 	// failures counts attempts that ended in a dead or stalled worker, and losses those that lost a message.
 	failures, losses int
 	setback          metrics.Setback // the last

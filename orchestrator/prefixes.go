@@ -68,7 +68,8 @@ func (p prefixes) hear(w *worker, news *protocol.PrefixNews) (isComplete bool) {
 	}
 	for _, label := range news.Added {
 		if _, isKnown := h.labels[label]; !isKnown && len(h.labels) < protocol.MaxLabels {
-			h.labels[label], p.byLabel[label] = struct{}{}, append(p.byLabel[label], w)
+			h.labels[label] = struct{}{}
+			p.byLabel[label] = append(p.byLabel[label], w)
 		}
 	}
 	if news.Whole || news.HasChanges() && news.Seq == h.seq+1 {

@@ -153,16 +153,28 @@ func (o *Orchestrator) expireUnroutable() {
 		_, outcome := o.router.route(j.needs)
 		switch {
 		case outcome != noWorker:
-			j.noWorkerBeats = 0
+			j.noWorkerBeats, j.dividingBeats = 0, 0
 		case r.origin.Queued:
 			o.restartOnAnotherModel(j)
-		case o.router.isDividing(j.needs): // this time does not count
 		default:
-			j.noWorkerBeats++
-			if timeout := o.noWorkerTimeout(j); j.noWorkerBeats >= beatsIn(timeout) {
-				o.fail(j, client.ErrNoWorker.Withf("after %v, %s", timeout, o.router.whyNoRoute(j.needs)))
-			}
+			o.countBeatWithoutWorker(j)
 		}
+	}
+}
+
+// countBeatWithoutWorker fails a direct job whose time is up. While its model's layers are divided, it waits as for a cold start.
+func (o *Orchestrator) countBeatWithoutWorker(j *job) {
+	if o.router.isDividing(j.needs) {
+		j.dividingBeats++
+	} else {
+		j.noWorkerBeats++
+	}
+	timeout := o.noWorkerTimeout(j)
+	if j.noWorkerBeats < beatsIn(timeout) {
+		timeout = max(timeout, o.config.ColdStartTimeout)
+	}
+	if j.noWorkerBeats+j.dividingBeats >= beatsIn(timeout) {
+		o.fail(j, client.ErrNoWorker.Withf("after %v, %s", timeout, o.router.whyNoRoute(j.needs)))
 	}
 }
 

@@ -55,5 +55,5 @@ func (q *waitQueue) add(j *job) {
 func (q *waitQueue) remove(j *job) {
 	r := j.request
 	q.update(r, func() { r.waiting = slices.DeleteFunc(r.waiting, func(other *job) bool { return other == j }) })
-	j.noWorkerBeats = 0
+	j.noWorkerBeats, j.dividingBeats = 0, 0
 }

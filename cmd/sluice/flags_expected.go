@@ -17,7 +17,7 @@ func expectedFlags(flags *pflag.FlagSet, c *orchestrator.Config) {
 	flags.Var((*expectedModels)(&c.ExpectedModels), "expect-model",
 		"a model whose workers start on demand, as NAME, NAME=see, NAME=embed or NAME=rerank; repeat it for several")
 	flags.Var(duration(&c.ColdStartTimeout, c.ColdStartTimeout).nonZero(), "cold-start-timeout",
-		"fail a job that has waited this long for the workers of an expected model")
+		"fail a job that has waited this long for the workers of an expected model, or for --layers auto")
 }
 
 // expectedModels is --expect-model NAME[=ABILITY], given any number of times.

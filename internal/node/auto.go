@@ -96,7 +96,7 @@ func (n *Node) WorkAuto(ctx context.Context, file *gguf.File, config AutoConfig)
 	}
 	a.busy.Lock() // until a.worker is set
 	defer a.busy.Unlock()
-	if a.worker, err = auto.StartWorker(n.Conn, wire.Prefix(n.config.Prefix), self, autoHolder{a}, n.config.Log); err != nil {
+	if a.worker, err = auto.StartWorker(n.Conn, wire.Prefix(n.config.Prefix), self, autoLoader{a}, n.config.Log); err != nil {
 		return err
 	}
 	n.Auto = a
@@ -190,7 +190,10 @@ func (a *Auto) load(ctx context.Context, layers protocol.Range) (*Model, error) 
 	}
 	config, mode := a.engineConfig(layers), a.config.Vision
 	if layers.First == 0 { // as in the survey, which has left room for pictures or none
-		mode = map[bool]string{true: VisionOn, false: VisionOff}[a.sees]
+		mode = VisionOff
+		if a.sees {
+			mode = VisionOn
+		}
 	}
 	sight, err := OpenSight(file, mode, a.config.Pictures, a.config.Stages, config)
 	if err != nil {
@@ -284,10 +287,10 @@ func (a *Auto) resize(change resize.Change) (result resize.Result, err error) {
 	return result, nil
 }
 
-// autoHolder is an Auto as package auto knows it.
-type autoHolder struct{ *Auto }
+// autoLoader is an Auto as package auto knows it.
+type autoLoader struct{ *Auto }
 
-func (a autoHolder) Fetch(ctx context.Context, layers protocol.Range) error {
+func (a autoLoader) Fetch(ctx context.Context, layers protocol.Range) error {
 	a.busy.Lock()
 	defer a.busy.Unlock()
 	file, err := a.open()
@@ -298,7 +301,7 @@ func (a autoHolder) Fetch(ctx context.Context, layers protocol.Range) error {
 	return engine.Fetch(ctx, file, a.engineConfig(layers))
 }
 
-func (a autoHolder) Load(ctx context.Context, layers protocol.Range) error {
+func (a autoLoader) Load(ctx context.Context, layers protocol.Range) error {
 	a.busy.Lock()
 	defer a.busy.Unlock()
 	m, err := a.load(ctx, layers)
@@ -320,7 +323,7 @@ func (a autoHolder) Load(ctx context.Context, layers protocol.Range) error {
 	return nil
 }
 
-func (a autoHolder) Unload() {
+func (a autoLoader) Unload() {
 	a.busy.Lock()
 	defer a.busy.Unlock()
 	a.mu.Lock()
@@ -331,7 +334,7 @@ func (a autoHolder) Unload() {
 	debug.FreeOSMemory()
 }
 
-func (a autoHolder) Err() error {
+func (a autoLoader) Err() error {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.part == nil {

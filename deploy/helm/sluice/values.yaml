@@ -50,7 +50,7 @@ worker:
   autoscaling:
     enabled: false
     minReplicas: 0
-    maxReplicas: 4
+    maxReplicas: 4 # must be 1 with `layers: auto`
     jobsPerReplica: 16 # waiting and running
     idleSeconds: 300 # without a job, before the last replica stops
   settings: {} # more flags of `sluice worker`, as in {max-batch: 16}

@@ -19,7 +19,7 @@ models:
   auto:
     source: org/large
     pools:
-      kept: {parts: 4, layers: auto}
+      kept: {parts: 4, layers: auto, autoscaling: {maxReplicas: 1}}
       lent: {parts: 2, layers: auto, replicas: 2, volume: {type: emptyDir}, autoscaling: {enabled: false}}
   vectors: {source: org/embedder, ability: embed}
 worker:

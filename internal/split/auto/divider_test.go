@@ -2,6 +2,7 @@ package auto
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"strings"
 	"sync"
@@ -17,27 +18,31 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-// toyHolder notes its calls.
-type toyHolder struct {
+// toyLoader notes its calls.
+type toyLoader struct {
 	*Worker
 	mu     sync.Mutex
 	calls  []string
 	loaded chan struct{} // if not nil, a load waits for it
+	most   int           // if not zero, a load of more layers fails
 }
 
-func (h *toyHolder) note(call string) {
+func (h *toyLoader) note(call string) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.calls = append(h.calls, call)
 }
 
-func (h *toyHolder) Fetch(_ context.Context, layers protocol.Range) error {
+func (h *toyLoader) Fetch(_ context.Context, layers protocol.Range) error {
 	h.note("fetch " + layers.String())
 	return nil
 }
 
-func (h *toyHolder) Load(ctx context.Context, layers protocol.Range) error {
+func (h *toyLoader) Load(ctx context.Context, layers protocol.Range) error {
 	h.note("load " + layers.String())
+	if h.most > 0 && layers.End-layers.First > h.most {
+		return errors.New("too many")
+	}
 	if h.loaded != nil {
 		select {
 		case <-h.loaded:
@@ -47,8 +52,8 @@ func (h *toyHolder) Load(ctx context.Context, layers protocol.Range) error {
 	return ctx.Err()
 }
 
-func (h *toyHolder) Unload()    { h.note("unload") }
-func (h *toyHolder) Err() error { return nil }
+func (h *toyLoader) Unload()    { h.note("unload") }
+func (h *toyLoader) Err() error { return nil }
 
 type rig struct {
 	*testing.T
@@ -75,7 +80,7 @@ func (r rig) divider(id string) (stop func()) {
 }
 
 // worker starts one that holds so many of four layers.
-func (r rig) worker(name, release string, layers int64, h *toyHolder) *toyHolder {
+func (r rig) worker(name, release string, layers int64, h *toyLoader) *toyLoader {
 	self := protocol.AutoStatus{Member: protocol.Member{Replica: name}, Release: release, RejoinTimeout: time.Second}
 	w, err := StartWorker(brokertest.Connect(r, r.server), "", self, h, r.log.With("worker", name))
 	if err != nil {
@@ -87,7 +92,7 @@ func (r rig) worker(name, release string, layers int64, h *toyHolder) *toyHolder
 	return h
 }
 
-func (r rig) await(h *toyHolder, calls, reason string) {
+func (r rig) await(h *toyLoader, calls, reason string) {
 	r.Helper()
 	ticker := time.NewTicker(10 * time.Millisecond)
 	defer ticker.Stop()
@@ -108,9 +113,9 @@ func TestOldLayersGoLastAndAnotherDividerTakesOver(t *testing.T) {
 	r := newRig(t)
 	stopFirst := r.divider("1")
 	r.divider("2")
-	a := r.worker("a", "v1", 4, &toyHolder{})
+	a := r.worker("a", "v1", 4, &toyLoader{})
 	r.await(a, "load 0-3", "")
-	b := r.worker("b", "v1", 4, &toyHolder{loaded: make(chan struct{})})
+	b := r.worker("b", "v1", 4, &toyLoader{loaded: make(chan struct{})})
 	r.await(a, "load 0-3, fetch 0-1", "dividing the layers: b is loading layers 2-3")
 	stopFirst()
 	close(b.loaded)
@@ -121,7 +126,28 @@ func TestOldLayersGoLastAndAnotherDividerTakesOver(t *testing.T) {
 func TestAShortageNamesAWorkerOfAnotherRelease(t *testing.T) {
 	r := newRig(t)
 	r.divider("1")
-	r.worker("b", "v2", 2, &toyHolder{})
-	r.await(r.worker("a", "v1", 3, &toyHolder{}), "",
+	r.worker("b", "v2", 2, &toyLoader{})
+	r.await(r.worker("a", "v1", 3, &toyLoader{}), "",
 		"too little memory: a can hold 3 of the 4 layers; start another worker with --layers auto, or raise --memory; b runs another release")
+}
+
+func TestAWorkerThatFailsAtOnceGetsFewerLayers(t *testing.T) {
+	t.Parallel()
+	for name, test := range map[string]struct {
+		othersLayers int64
+		want         string
+	}{"its seat is taken": {4, "2-3"}, "it keeps its seat": {2, "0-1"}} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			r.divider("1")
+			a := r.worker("a", "v1", 4, &toyLoader{most: 2})
+			r.await(a, "load 0-3", "dividing the layers: waiting up to 1s for a, which had layers 0-3")
+			r.worker("b", "v1", test.othersLayers, &toyLoader{})
+			r.await(a, "load 0-3, load "+test.want, "")
+			a.Close()
+			if a.pause != 0 {
+				t.Errorf("the next failure would double a pause of %v", a.pause)
+			}
+		})
+	}
 }

@@ -271,6 +271,8 @@ func (p *pool) orders() map[protocol.PartID]protocol.Order {
 			continue // it keeps its layers until it stops
 		case w.ring != nil:
 			order = ofRings[w.ring]
+		case w.Fault != "" && w.Loaded.IsEmpty() && len(order.Division.Seats) > 0: // or it would try the layers of a seat that is gone
+			order = protocol.Order{Division: p.newDivision("", nil)}
 		case !p.isPresent(w) || isPreparing && !w.Loaded.IsEmpty(): // its old ring may still serve
 			continue
 		case w.verdict == "": // it keeps what it holds, which it may well get again

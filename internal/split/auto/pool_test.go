@@ -243,6 +243,9 @@ func TestAFaultCountsAsALoss(t *testing.T) {
 	f.workers["c"].Fault, f.workers["c"].Loaded = "the disk is full", protocol.Range{}
 	f.run(time.Minute)
 	f.want("a 0-5 x2, b 6-11 x2, c none x1")
+	if seats := f.workers["c"].Order.Division.Seats; len(seats) > 0 {
+		t.Errorf("c still has the order for %v", seats)
+	}
 }
 
 func TestANewOrchestratorChangesNothing(t *testing.T) {

@@ -20,15 +20,17 @@ const (
 	// capacityBeats is how often a heartbeat has the capacity.
 	capacityBeats = 5
 	// After a failed load, a worker stays out for twice its rejoin timeout, so that the others go on without it. Each further
-	// failure doubles that.
+	// failure in a row doubles that.
 	leastPause, longestPause = time.Second, time.Hour
 	maxStateBytes            = 500
 	flushTimeout             = time.Second
+	// divisionTime is enough for the divider to take in a worker that has returned.
+	divisionTime = settleTime + lateBeats*wire.BeatInterval
 )
 
-// Holder runs a range of layers as a part. One goroutine calls all its methods but Err.
-type Holder interface {
-	// Fetch brings the weights of some layers to the disk, while others are loaded. Load does so too.
+// Loader runs a range of layers as a part. One goroutine calls all its methods but Err.
+type Loader interface {
+	// Fetch downloads the weights of some layers, while others are loaded. Load does so too.
 	Fetch(ctx context.Context, layers protocol.Range) error
 	// Load leaves nothing behind if it fails.
 	Load(ctx context.Context, layers protocol.Range) error
@@ -42,7 +44,7 @@ type Holder interface {
 type Worker struct {
 	conn   *nats.Conn
 	prefix wire.Prefix
-	holder Holder
+	loader Loader
 	log    *slog.Logger
 
 	stop         context.CancelFunc
@@ -50,6 +52,7 @@ type Worker struct {
 	subscription *nats.Subscription
 	ordered      chan struct{} // wakes hold
 	changed      chan struct{} // asks for a heartbeat
+	pause        time.Duration // after the last load, if that failed; only hold uses it
 
 	mu         sync.Mutex
 	self       protocol.AutoStatus
@@ -61,10 +64,10 @@ type Worker struct {
 
 // StartWorker announces a worker with the names, the model and the timeout of self. It gets no layers before SetCapacity. The caller
 // must Close it.
-func StartWorker(conn *nats.Conn, prefix wire.Prefix, self protocol.AutoStatus, holder Holder, log *slog.Logger) (_ *Worker, err error) {
+func StartWorker(conn *nats.Conn, prefix wire.Prefix, self protocol.AutoStatus, loader Loader, log *slog.Logger) (_ *Worker, err error) {
 	self.Version, self.ID = protocol.Version, protocol.PartID(wire.NewID())
 	w := &Worker{
-		conn: conn, prefix: prefix, holder: holder, log: log, self: self, cancelLoad: func() {},
+		conn: conn, prefix: prefix, loader: loader, log: log, self: self, cancelLoad: func() {},
 		ordered: make(chan struct{}, 1), changed: make(chan struct{}, 1),
 	}
 	if w.subscription, err = conn.Subscribe(prefix.Orders(string(self.ID)), w.handleOrder); err != nil {
@@ -117,7 +120,7 @@ func (w *Worker) Order() protocol.Order {
 }
 
 func (w *Worker) Status() protocol.AutoStatus {
-	err := w.holder.Err()
+	err := w.loader.Err()
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	status := w.self
@@ -182,18 +185,29 @@ func (w *Worker) handleOrder(message *nats.Msg) {
 
 // hold loads and unloads until ctx ends.
 func (w *Worker) hold(ctx context.Context) {
-	pause := max(leastPause, 2*w.Status().RejoinTimeout)
 	for wait.For(ctx, w.ordered) == nil && ctx.Err() == nil {
 		if err := w.follow(ctx); err != nil {
-			w.log.Error("cannot load the layers", "error", err, "next_try_in", pause.String())
-			w.update(func() { w.failure = err.Error() })
-			_ = wait.Sleep(ctx, pause) // the loop ends with ctx
-			w.update(func() { w.failure = "" })
-			pause = min(2*pause, max(pause, longestPause))
+			w.stayOut(ctx, err)
 			wait.Signal(w.ordered)
 		}
 	}
 	w.unload()
+}
+
+// stayOut reports a failed load for a while. It then waits for a new division, since the old layers might fail again before the
+// divider has counted on the worker.
+func (w *Worker) stayOut(ctx context.Context, failure error) {
+	self := w.Status()
+	w.pause = max(leastPause, 2*self.RejoinTimeout, min(2*w.pause, longestPause))
+	w.log.Error("cannot load the layers", "error", failure, "next_try_in", w.pause.String())
+	w.update(func() { w.failure = failure.Error() })
+	_ = wait.Sleep(ctx, w.pause) // hold ends with ctx
+	w.update(func() { w.failure = "" })
+	ctx, cancel := context.WithTimeout(ctx, divisionTime)
+	defer cancel()
+	for w.Order().Division.LayersOf(self.ID) == w.loading && ctx.Err() == nil {
+		_ = wait.For(ctx, w.ordered)
+	}
 }
 
 // follow carries out the present order, unless a later one cancels it.
@@ -212,7 +226,7 @@ func (w *Worker) follow(ctx context.Context) error {
 	case self.Loaded.IsEmpty():
 		err = w.load(ctx, layers)
 	case self.Prepared != layers:
-		err = w.holder.Fetch(ctx, layers)
+		err = w.loader.Fetch(ctx, layers)
 		wait.Signal(w.ordered) // the order need not change again
 	case !self.Order.KeepsOld:
 		w.unload() // first, since both would not fit in the budget
@@ -229,9 +243,10 @@ func (w *Worker) follow(ctx context.Context) error {
 
 func (w *Worker) load(ctx context.Context, layers protocol.Range) error {
 	since := time.Now()
-	if err := w.holder.Load(ctx, layers); err != nil {
+	if err := w.loader.Load(ctx, layers); err != nil {
 		return err
 	}
+	w.pause = 0
 	w.update(func() { w.self.Loaded = layers })
 	w.log.Info("loaded the layers", "layers", layers.String(), "took", time.Since(since).Round(time.Millisecond).String())
 	return nil
@@ -241,7 +256,7 @@ func (w *Worker) unload() {
 	var layers protocol.Range
 	w.update(func() { layers, w.self.Loaded = w.self.Loaded, protocol.Range{} })
 	if !layers.IsEmpty() {
-		w.holder.Unload()
+		w.loader.Unload()
 		w.log.Info("unloaded the layers", "layers", layers.String())
 	}
 }

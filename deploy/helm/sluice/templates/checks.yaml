@@ -42,6 +42,9 @@
 {{- if and .enabled (gt (int .minReplicas) (int .maxReplicas)) }}
 {{- fail (printf "%s.autoscaling.minReplicas is above maxReplicas" $pool.path) }}
 {{- end }}
+{{- if and .enabled (eq $pool.layers "auto") (gt (int .maxReplicas) 1) }}
+{{- fail (printf "%s has layers: auto, so set its autoscaling.maxReplicas to 1: each change of size would restart its running jobs" $pool.path) }}
+{{- end }}
 {{- if and .enabled (not $.root.Values.keda.prometheusURL) }}
 {{- fail (printf "%s has autoscaling, so set keda.prometheusURL" $pool.path) }}
 {{- end }}
