@@ -27,9 +27,22 @@ const pieceBytes = 1 << 20
 // conversionSupply returns the partial file of a checkpoint's conversion. The checkpoint is read only when something is added.
 func (r *resolver) conversionSupply(l location) *checksum.Supply {
 	path := l.converted + checksum.PartialSuffix
-	return &checksum.Supply{Path: path, Add: func(ctx context.Context, spans []checksum.Span) error {
+	supply := &checksum.Supply{Path: path, Add: func(ctx context.Context, spans []checksum.Span) error {
 		return r.withPartialCheckpoint(ctx, l, func(c *partialCheckpoint) error { return r.addToConversion(ctx, c, l, path, spans) })
 	}}
+	supply.Sources = func(ctx context.Context, lists [][]checksum.Span) (sources [][]checksum.Portion, err error) {
+		err = r.withPartialCheckpoint(ctx, l, func(c *partialCheckpoint) error {
+			if _, err := gguf.NewWriter(io.Discard, c.header); err != nil { // which places the tensors
+				return err
+			}
+			for _, spans := range lists {
+				sources = append(sources, c.downloadsOf(c.chunksOf(spans)))
+			}
+			return nil
+		})
+		return sources, err
+	}
+	return supply
 }
 
 // partialCheckpoint is a conversion whose weights may be yet to be fetched.
@@ -91,24 +104,31 @@ func (r *resolver) withPartialCheckpoint(ctx context.Context, l location, use fu
 	return use(c)
 }
 
-// fetch downloads what the chunks read, if there is room for that and for so many bytes more in dir.
-func (c *partialCheckpoint) fetch(ctx context.Context, chunks []chunk, dir string, moreBytes int64) error {
+// downloadsOf returns what the chunks read of the shards that are not whole.
+func (c *partialCheckpoint) downloadsOf(chunks []chunk) (downloads []checksum.Portion) {
 	spans := map[string][]checksum.Span{} // by shard
 	for _, one := range chunks {
 		spans[one.source.shard] = append(spans[one.source.shard], one.sourceSpans()...)
 	}
-	for name, shard := range c.shards {
-		missing, err := shard.file.Missing(spans[name]...)
-		if err != nil {
-			return err
+	for _, name := range slices.Sorted(maps.Keys(c.shards)) {
+		if len(spans[name]) > 0 {
+			downloads = append(downloads, checksum.Portion{Supply: c.shards[name].supply, Spans: checksum.Merge(spans[name], 0)})
 		}
-		moreBytes += checksum.TotalBytes(missing)
+	}
+	return downloads
+}
+
+// fetch downloads what the chunks read, if there is room for that and for so many bytes more in dir.
+func (c *partialCheckpoint) fetch(ctx context.Context, chunks []chunk, dir string, moreBytes int64) error {
+	downloads := c.downloadsOf(chunks)
+	for _, download := range downloads {
+		moreBytes += download.MissingBytes()
 	}
 	if err := wholefile.CheckSpace(dir, moreBytes); err != nil {
 		return fmt.Errorf("%w with --cache-dir", err)
 	}
-	for _, name := range slices.Sorted(maps.Keys(c.shards)) {
-		if err := c.shards[name].supply.Provide(ctx, spans[name]...); err != nil {
+	for _, download := range downloads {
+		if err := download.Provide(ctx, download.Spans...); err != nil {
 			return err
 		}
 	}
@@ -138,11 +158,7 @@ func (r *resolver) addToConversion(ctx context.Context, c *partialCheckpoint, l 
 	if err != nil {
 		return err
 	}
-	var chunks []chunk
-	for _, span := range missing {
-		chunks = append(chunks, c.chunksIn(span)...)
-	}
-	if err := c.fetch(ctx, chunks, filepath.Dir(path), checksum.TotalBytes(missing)); err != nil {
+	if err := c.fetch(ctx, c.chunksOf(missing), filepath.Dir(path), checksum.TotalBytes(missing)); err != nil {
 		return err
 	}
 	status := fmt.Sprintf("converting a part of %s to %s", filepath.Base(l.name), r.recipe.name)
@@ -187,6 +203,13 @@ func (l layout) render(b *buffers, dst, header []byte, span checksum.Span) error
 		copy(dst[max(0, c.offset-span.Start):], b.encoded[max(0, span.Start-c.offset):])
 	}
 	return nil
+}
+
+func (l layout) chunksOf(spans []checksum.Span) (chunks []chunk) {
+	for _, span := range spans {
+		chunks = append(chunks, l.chunksIn(span)...)
+	}
+	return chunks
 }
 
 // chunksIn returns the rows that lie in a span of the GGUF file, whole or in part. A [gguf.Writer] must have placed the tensors.

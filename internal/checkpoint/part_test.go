@@ -490,3 +490,37 @@ func TestOnlyAPartThatSeesGetsTheImageEncoder(t *testing.T) {
 		}
 	}
 }
+
+func TestAFootprintCountsTheDiskAndDownloadsWithoutConverting(t *testing.T) {
+	t.Parallel()
+	eachForm(t, func(t *testing.T, write func(byte) string) {
+		r := newRepository(t, write(1), nil)
+		file := r.open()
+		layer := layerOf(file, 1)
+		footprint := must(file.Footprints(t.Context(), [][]gguf.Tensor{layer}))[0]
+		heldBytes := func() (bytes int64) {
+			must(0, filepath.WalkDir(r.options.CacheDir, func(path string, _ fs.DirEntry, err error) error {
+				if strings.HasSuffix(path, checksum.PartialSuffix) {
+					partial := must(checksum.OpenPartial(path))
+					defer partial.Close()
+					bytes += checksum.TotalBytes(must(partial.Held()))
+				}
+				return err
+			}))
+			return bytes
+		}
+		before, want := heldBytes(), footprint.MissingBytes()
+		must(0, footprint.Download(t.Context()))
+		if isCheckpoint := len(file.Shards) == 1; file.Has(layer) == isCheckpoint {
+			t.Errorf("after the download, the layer's presence is %v", isCheckpoint)
+		}
+		downloaded := r.server.WeightBytes()
+		must(0, file.Fetch(t.Context(), layer))
+		if more := r.server.WeightBytes() - downloaded; more != 0 || footprint.MissingBytes() != 0 {
+			t.Errorf("%d more bytes were downloaded, and %d are missing", more, footprint.MissingBytes())
+		}
+		if got := heldBytes() - before; want == 0 || got < want || got > want+want/20 {
+			t.Errorf("the layer took %d bytes, and %d were foreseen", got, want)
+		}
+	})
+}

@@ -7,8 +7,7 @@ import (
 	"github.com/sluice/sluice/internal/engine/model"
 )
 
-// Fetch downloads and converts what file lacks of config.Layers, as [Open] does first. It is for a caller that wants that done
-// ahead, and may run while another engine serves other layers of the same file. A whole file lacks nothing.
+// Fetch downloads and converts what file lacks of config.Layers, as [Open] does first. A whole file lacks nothing.
 func Fetch(ctx context.Context, file *gguf.File, config Config) error {
 	m, _, err := describe(file, config)
 	if err != nil {

@@ -17,6 +17,7 @@ import (
 	"github.com/sluice/sluice/internal/host/cores"
 	"github.com/sluice/sluice/internal/host/memory"
 	"github.com/sluice/sluice/internal/host/release"
+	"github.com/sluice/sluice/internal/host/wholefile"
 	"github.com/sluice/sluice/internal/node/resize"
 	"github.com/sluice/sluice/internal/split/auto"
 	"github.com/sluice/sluice/internal/text/chat"
@@ -44,6 +45,8 @@ type AutoConfig struct {
 	TunesRuntime bool
 	// BytesPerSecond, if set, replaces the measured speed.
 	BytesPerSecond int64
+	// FreeBytes, if set, replaces wholefile.FreeBytes.
+	FreeBytes func(dir string) (bytes int64, known bool)
 }
 
 // Auto is a worker that holds the layers which it is given. It runs each range as a node of its own, on the same connection.
@@ -51,11 +54,15 @@ type Auto struct {
 	node        *Node
 	worker      *auto.Worker
 	fingerprint string // of the file and its chat template
+	stop        context.CancelFunc
+	goroutines  sync.WaitGroup
 
 	// busy is held by a load, an unload or a resize, and guards these.
-	busy   sync.Mutex
-	config AutoConfig
-	sees   bool // as a leader
+	busy     sync.Mutex
+	config   AutoConfig
+	sees     bool              // as a leader
+	capacity protocol.Capacity // by memory alone
+	disk     layerDisk
 
 	mu    sync.Mutex // is held to use part, which is then not closed
 	part  *Node      // nil while no layers are loaded
@@ -76,7 +83,13 @@ func (n *Node) WorkAuto(ctx context.Context, file *gguf.File, config AutoConfig)
 	if err := n.watchSkew(false); err != nil {
 		return err
 	}
-	a := &Auto{node: n, config: config}
+	if config.FreeBytes == nil {
+		config.FreeBytes = wholefile.FreeBytes
+	}
+	if isPartial(file) {
+		config.Engine.InputBytes += downloadHeapBytes
+	}
+	a := &Auto{node: n, config: config, stop: func() {}}
 	// The budget is fixed now, so that every range that it has offered to hold will load.
 	a.sizes = planner.Sizes{CacheBytes: config.Engine.Experts.CacheBytes, CacheShare: config.Engine.Experts.CacheShare}
 	if a.sizes.MemoryBytes, a.sizes.Source, err = planner.Total(config.Engine.MemoryBytes); err != nil {
@@ -100,6 +113,14 @@ func (n *Node) WorkAuto(ctx context.Context, file *gguf.File, config AutoConfig)
 		return err
 	}
 	n.Auto = a
+	if isPartial(file) {
+		if err := a.surveyDisk(ctx); err != nil {
+			return err
+		}
+		var watching context.Context
+		watching, a.stop = context.WithCancel(context.Background())
+		a.goroutines.Go(func() { a.watchDisk(watching) })
+	}
 	if capacity.BytesPerSecond == 0 {
 		if capacity.BytesPerSecond, err = engine.MeasureSpeed(ctx, file, a.engineConfig(protocol.Range{})); err != nil {
 			return err
@@ -108,6 +129,12 @@ func (n *Node) WorkAuto(ctx context.Context, file *gguf.File, config AutoConfig)
 	a.config.BytesPerSecond = capacity.BytesPerSecond
 	a.offer(capacity)
 	return nil
+}
+
+func (a *Auto) close() {
+	a.stop()
+	a.goroutines.Wait()
+	a.worker.Close()
 }
 
 func fingerprintOf(file *gguf.File) (string, error) {
@@ -160,6 +187,8 @@ func (a *Auto) planSight(file *gguf.File, layers protocol.Range) (s *source, err
 }
 
 func (a *Auto) offer(c protocol.Capacity) {
+	a.capacity = c
+	c = a.disk.limit(c)
 	a.node.config.Log.Info("offering this worker for layers", "memory", memory.FormatSize(c.MemoryBytes), "memory_from", a.sizes.Source,
 		"threads", c.Threads, "speed", memory.FormatSize(c.BytesPerSecond)+"/s",
 		"layers", c.Cuts[len(c.Cuts)-1], "first_layers_in_memory", c.Cuts[c.Holds[0]], "first_layers_at_most", c.Cuts[c.Starts[0]])
@@ -293,12 +322,7 @@ type autoLoader struct{ *Auto }
 func (a autoLoader) Fetch(ctx context.Context, layers protocol.Range) error {
 	a.busy.Lock()
 	defer a.busy.Unlock()
-	file, err := a.open()
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	return engine.Fetch(ctx, file, a.engineConfig(layers))
+	return a.disk.download(ctx, layers)
 }
 
 func (a autoLoader) Load(ctx context.Context, layers protocol.Range) error {

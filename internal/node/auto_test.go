@@ -28,7 +28,7 @@ import (
 type autoFleet struct {
 	*node.Node
 	t    *testing.T
-	path string
+	path string // empty if each worker opens its own
 }
 
 type autoWorker struct {
@@ -54,7 +54,15 @@ func (f autoFleet) join(name string, config node.AutoConfig) *autoWorker {
 	}
 	config.Stages, config.BytesPerSecond, config.Engine.Threads = node.AllStages(), 1<<30, 1
 	config.Worker = stages.Config{Replica: name, SegmentDir: f.t.TempDir()}
-	check(f.t, w.WorkAuto(f.t.Context(), open(f.t, f.path), config))
+	var file *gguf.File
+	if f.path != "" {
+		file = open(f.t, f.path)
+	} else {
+		var err error
+		file, err = config.Open(nil)
+		check(f.t, err)
+	}
+	check(f.t, w.WorkAuto(f.t.Context(), file, config))
 	return w
 }
 

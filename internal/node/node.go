@@ -247,7 +247,7 @@ func (n *Node) Close() {
 // closeWork stops the workers, and frees their models.
 func (n *Node) closeWork() {
 	if n.Auto != nil {
-		n.Auto.worker.Close()
+		n.Auto.close()
 	}
 	if n.Part != nil {
 		n.Part.Close()

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"math"
 )
 
 // maxReadAheadBytes bounds what is fetched beyond a read on demand.
@@ -14,6 +15,32 @@ type Supply struct {
 	Path string
 	// Add puts at least the blocks that spans touch in the file. If it is nil, nothing can be added.
 	Add func(ctx context.Context, spans []Span) error
+	// Sources is set if Add converts, and does not just download. For each list of spans, it returns the downloads that Add reads.
+	// It takes as much memory as Add.
+	Sources func(ctx context.Context, lists [][]Span) ([][]Portion, error)
+}
+
+// Portion is some spans of a partial file.
+type Portion struct {
+	*Supply
+	Spans []Span
+}
+
+// Bytes is the most that the portion takes on disk.
+func (p Portion) Bytes() int64 { return TotalBytes(wholeBlocks(p.Spans, math.MaxInt64/2)) }
+
+// MissingBytes is how much of that is yet to be added.
+func (p Portion) MissingBytes() int64 {
+	f, err := OpenPartial(p.Path)
+	if err != nil {
+		return p.Bytes()
+	}
+	defer f.Close()
+	missing, err := f.Missing(p.Spans...)
+	if err != nil {
+		return p.Bytes()
+	}
+	return TotalBytes(missing)
 }
 
 // Has reports whether the file has all of spans.

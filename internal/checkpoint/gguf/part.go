@@ -93,14 +93,8 @@ func (f *File) Has(tensors []Tensor) bool {
 
 // missing returns the absent blocks of tensors, by the index of each shard that lacks some.
 func (f *File) missing(tensors []Tensor) (map[int][]checksum.Span, error) {
-	wanted, missing := map[int][]checksum.Span{}, map[int][]checksum.Span{}
-	for _, t := range tensors {
-		if i := ShardAt(f.Shards, t.Offset); f.Shards[i].IsPartial() {
-			start := t.Offset - f.Shards[i].Start
-			wanted[i] = append(wanted[i], checksum.Span{Start: start, End: start + t.Bytes})
-		}
-	}
-	for i, spans := range wanted {
+	missing := map[int][]checksum.Span{}
+	for i, spans := range f.partialSpans(tensors) {
 		absent, err := f.Shards[i].checked.Missing(spans...)
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", f.Shards[i].Path, err)
@@ -110,4 +104,16 @@ func (f *File) missing(tensors []Tensor) (map[int][]checksum.Span, error) {
 		}
 	}
 	return missing, nil
+}
+
+// partialSpans returns where tensors lie, by the index of each partial shard that has some.
+func (f *File) partialSpans(tensors []Tensor) map[int][]checksum.Span {
+	spans := map[int][]checksum.Span{}
+	for _, t := range tensors {
+		if i := ShardAt(f.Shards, t.Offset); f.Shards[i].IsPartial() {
+			start := t.Offset - f.Shards[i].Start
+			spans[i] = append(spans[i], checksum.Span{Start: start, End: start + t.Bytes})
+		}
+	}
+	return spans
 }

@@ -258,13 +258,20 @@ func (p *pool) explain() {
 }
 
 func (p *pool) describeShortage(workers []*worker, c cost) string {
-	var names []string
+	var names, lackDisk []string
 	for _, w := range workers {
 		names = append(names, nameOf(w.Replica))
+		if w.Capacity.LacksDisk {
+			lackDisk = append(lackDisk, nameOf(w.Replica))
+		}
+	}
+	lack, remedy := "memory", "raise --memory"
+	if len(lackDisk) > 0 {
+		lack, remedy = "disk space", "free some in the --cache-dir of "+strings.Join(lackDisk, ", ")
 	}
 	layers := p.cuts[len(p.cuts)-1]
-	return fmt.Sprintf("too little memory: %s can hold %d of the %d layers; start another worker with --layers auto, or raise --memory",
-		strings.Join(names, ", "), layers-c.excess, layers)
+	return fmt.Sprintf("too little %s: %s can hold %d of the %d layers; start another worker with --layers auto, or %s",
+		lack, strings.Join(names, ", "), layers-c.excess, layers, remedy)
 }
 
 // withStranger adds to a shortage, which may be empty, a worker that was probably meant to help.

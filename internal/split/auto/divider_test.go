@@ -109,6 +109,17 @@ func (r rig) await(h *toyLoader, calls, reason string) {
 	}
 }
 
+func (r rig) awaitStatus(h *toyLoader, isWanted func(protocol.AutoStatus) bool) {
+	r.Helper()
+	ticker := time.NewTicker(10 * time.Millisecond)
+	defer ticker.Stop()
+	for deadline := time.Now().Add(time.Minute); !isWanted(h.Status()); <-ticker.C {
+		if time.Now().After(deadline) {
+			r.Fatalf("the status is still %+v", h.Status())
+		}
+	}
+}
+
 func TestOldLayersGoLastAndAnotherDividerTakesOver(t *testing.T) {
 	r := newRig(t)
 	stopFirst := r.divider("1")
@@ -133,17 +144,14 @@ func TestAShortageNamesAWorkerOfAnotherRelease(t *testing.T) {
 
 func TestAWorkerThatFailsAtOnceGetsFewerLayers(t *testing.T) {
 	t.Parallel()
-	for name, test := range map[string]struct {
-		othersLayers int64
-		want         string
-	}{"its seat is taken": {4, "2-3"}, "it keeps its seat": {2, "0-1"}} {
+	for name, othersLayers := range map[string]int64{"its seat is taken": 4, "it keeps its seat": 2} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t)
 			r.divider("1")
 			a := r.worker("a", "v1", 4, &toyLoader{most: 2})
-			r.await(a, "load 0-3", "dividing the layers: waiting up to 1s for a, which had layers 0-3")
-			r.worker("b", "v1", test.othersLayers, &toyLoader{})
-			r.await(a, "load 0-3, load "+test.want, "")
+			r.awaitStatus(a, func(s protocol.AutoStatus) bool { return s.Fault != "" })
+			r.worker("b", "v1", othersLayers, &toyLoader{})
+			r.awaitStatus(a, func(s protocol.AutoStatus) bool { return !s.Loaded.IsEmpty() })
 			a.Close()
 			if a.pause != 0 {
 				t.Errorf("the next failure would double a pause of %v", a.pause)

@@ -62,7 +62,7 @@ type ring struct {
 // trial remembers a search that changed nothing, so that it is not repeated.
 type trial struct {
 	key      string
-	shortage string // set if it failed for lack of memory
+	shortage string // set if it failed for lack of memory or disk space
 }
 
 func newPool(log *slog.Logger) *pool {

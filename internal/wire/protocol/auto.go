@@ -34,7 +34,7 @@ type AutoStatus struct {
 	// Order is the last that the worker has accepted, and Loaded the layers that it runs with now.
 	Order  Order `json:"order,omitzero"`
 	Loaded Range `json:"loaded,omitzero"`
-	// Prepared is the layers of its seat, once it has loaded them. If it must free others first, it is enough that they are on its disk.
+	// Prepared is the layers of its seat, once it has loaded them. If it must free others first, it is enough that they are downloaded.
 	Prepared Range `json:"prepared,omitzero"`
 	// State says why it runs no part, and is empty if it does.
 	State string `json:"state,omitempty"`
@@ -69,6 +69,8 @@ type Capacity struct {
 	Starts []int `json:"starts"`
 	Serves []int `json:"serves"`
 	Holds  []int `json:"holds"`
+	// LacksDisk says that some of those ends would be further with more disk space.
+	LacksDisk bool `json:"lacks_disk,omitempty"`
 }
 
 // Order tells a worker with --layers auto what to hold.
