@@ -56,7 +56,7 @@ func TestTheShellIsOfferedWhatFits(t *testing.T) {
 		"perplexity ":                           ":0",
 		"models rm ":                            "org/repo :4",
 		"models verify org/repo ":               "gguf :8",
-		"models rm org/repo --only p":           "pack profile partial :4",
+		"models rm org/repo --only p":           "pack profile part partial :4",
 	} {
 		got := c.must(append([]string{"__completeNoDesc"}, strings.Split(line, " ")...)...)
 		if got = strings.ReplaceAll(got, "\n", " "); got != want {
