@@ -58,6 +58,15 @@ func (rt *router) offered() []string {
 	return slices.DeleteFunc(rt.catalog.suiting(""), func(name string) bool { return !rt.catalog.isExpected(name) && !rt.isServed(name) })
 }
 
+// whyNothingIsServed does not ask for a worker where none is meant to run.
+func (o *Orchestrator) whyNothingIsServed() string {
+	hasWorker := func(name string) bool { return o.router.isPresent(name) || o.router.hasAutoWorker(name) }
+	if len(o.config.ExpectedModels) > 0 && !slices.ContainsFunc(o.catalog.suiting(""), hasWorker) && o.faultsOfParts() == "" {
+		return "no worker runs: the workers of the expected models are started on demand"
+	}
+	return o.router.whyNoRoute(o.router.wholePipeline(""))
+}
+
 // noWorkerTimeout is how long a direct job may wait while some stage has no worker for it.
 func (o *Orchestrator) noWorkerTimeout(j *job) time.Duration {
 	if len(o.config.ExpectedModels) > 0 && o.catalog.isExpected(o.router.nameFor(j.needs.choice)) {

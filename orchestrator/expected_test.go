@@ -60,6 +60,9 @@ func TestAnExpectedModelTakesJobsWithoutWorkers(t *testing.T) {
 	if model, err := o.FindModel("b", client.Generate); model.Name != "b" || err != nil || !o.Health().Serving {
 		t.Errorf("found %v, %v, with the health %+v", model, err, o.Health())
 	}
+	if message := o.Health().Message; !strings.Contains(message, "on demand") {
+		t.Errorf("with no worker and no job, the health is %q", message)
+	}
 	r.failed(r.run(on("any")), client.ErrModelNotFound, "use one of a (which has no worker now), b")
 	r.backlogIs(o, "direct")
 

@@ -216,7 +216,7 @@ func (o *Orchestrator) Health() Health {
 	health := Health{Serving: !o.draining && o.conn.IsConnected(), Message: o.faultsOfParts()}
 	if len(o.router.served()) == 0 {
 		health.Serving = health.Serving && len(o.config.ExpectedModels) > 0
-		health.Message = o.router.whyNoRoute(o.router.wholePipeline(""))
+		health.Message = o.whyNothingIsServed()
 	}
 	o.mu.Unlock()
 	if o.queue == nil {

@@ -66,6 +66,8 @@ type Pipeline struct {
 	Workers []metrics.Worker
 	// Models has the flags of each model that has had a worker, by name.
 	Models map[string]metrics.ModelFlags
+	// OnDemand names the models whose workers are started when they have jobs.
+	OnDemand []string
 	// URL and Prefix say where other processes join. The URL is empty if none can, as in `sluice run`.
 	URL, Prefix string
 	// IsLoading says that the orchestrator's own process will have a worker, once its model is loaded.
@@ -127,11 +129,21 @@ func (p *Pipeline) ForJobs(jobs []metrics.RecentRequest, areWaiting bool) (items
 		}
 	}
 	if areWaiting {
+		stopped := p.stoppedModels()
+		if len(stopped) > 0 {
+			items = append(items, Item{Finding, fmt.Sprintf("No worker runs for %s. With --expect-model, jobs wait until one is started "+
+				"on demand. If none comes, look at the autoscaler.", strings.Join(stopped, ", "))})
+		}
+		addUnlessStopped := func(model, stage string) {
+			if len(stopped) == 0 || model != "" && !slices.Contains(stopped, model) {
+				addMissing(model, stage)
+			}
+		}
 		for _, model := range p.modelNames() {
-			addMissing(model, "")
+			addUnlessStopped(model, "")
 		}
 		if slices.Contains(p.Stages, encode) && !slices.ContainsFunc(p.Workers, func(w metrics.Worker) bool { return w.Stage == encode }) {
-			addMissing(p.absentModel(), encode)
+			addUnlessStopped(p.absentModel(), encode)
 		}
 	}
 	for _, job := range jobs {

@@ -131,6 +131,25 @@ func TestAdviceFollowsTheEvidence(t *testing.T) {
 	}
 }
 
+func TestNoWorkerIsAdvisedForAModelOnDemand(t *testing.T) {
+	p := Pipeline{Stages: []string{decode, encode}, OnDemand: []string{"chat", "vectors"}}
+	expect := func(jobs []metrics.RecentRequest, mention string, starts bool) {
+		t.Helper()
+		text := strings.Join(Texts(p.ForJobs(jobs, true)), " ")
+		if !strings.Contains(text, mention) || strings.Contains(text, "sluice worker") != starts {
+			t.Errorf("with the workers %+v: %s", p.Workers, text)
+		}
+	}
+	expect(nil, "No worker runs for chat, vectors.", false)
+	p.Models = map[string]metrics.ModelFlags{"chat": {Model: "c.gguf"}, "vectors": {Model: "v.gguf"}}
+	p.Workers = []metrics.Worker{{Stage: decode, Model: "chat"}}
+	expect(nil, "No worker runs for vectors.", false)
+
+	gaveUp := metrics.RecentRequest{}
+	gaveUp.Model, gaveUp.ErrorCode, gaveUp.Evidence.Holdup.Stage = "vectors", noWorker, encode
+	expect([]metrics.RecentRequest{gaveUp}, "v.gguf", true)
+}
+
 func TestOnlyOneRemedyTakesMemory(t *testing.T) {
 	s := newScene(metrics.Ledger{"expert_wait": 3000, "queue": 2000, "decode": 1000})
 	s.Threads, s.job.Evidence.Holdup = 1, metrics.Holdup{Cause: metrics.HoldupSlots, Stage: "decode", Replica: "a", Slots: 32, Jobs: 50}

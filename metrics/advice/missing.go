@@ -29,11 +29,20 @@ func (p *Pipeline) modelNames() (names []string) {
 // absentModel names a model that had workers and has none, or is empty.
 func (p *Pipeline) absentModel() string {
 	for _, name := range slices.Sorted(maps.Keys(p.Models)) {
-		if !slices.ContainsFunc(p.Workers, func(w metrics.Worker) bool { return w.Model == name }) {
+		if !p.hasWorker(name) {
 			return name
 		}
 	}
 	return ""
+}
+
+// stoppedModels lists the models that have no worker, and need none while they have no job.
+func (p *Pipeline) stoppedModels() []string {
+	return slices.DeleteFunc(slices.Clone(p.OnDemand), p.hasWorker)
+}
+
+func (p *Pipeline) hasWorker(model string) bool {
+	return slices.ContainsFunc(p.Workers, func(w metrics.Worker) bool { return w.Model == model })
 }
 
 // missingWorkers says what to start so that a model's jobs can run. lacked is the first stage that a job found missing, if that is known.

@@ -98,5 +98,9 @@ func (a *Aggregator) adviseOnSummary(s *metrics.Summary) []string {
 	})
 	a.mu.Unlock()
 	p.Overload = s.Overload
-	return advice.Texts(p.ForJobs(jobs, s.Waiting > 0 || s.Failed["no_worker"] > 0))
+	areWaiting := s.Waiting > 0 || s.Failed["no_worker"] > 0
+	if areWaiting {
+		p.OnDemand = a.backlogs().Expected
+	}
+	return advice.Texts(p.ForJobs(jobs, areWaiting))
 }

@@ -25,7 +25,7 @@ type Config struct {
 	IsTraced bool
 	// Readiness, if set, says for each model by name whether its jobs could run. It is called for each scrape.
 	Readiness func() map[string]bool
-	// Backlogs, if set, is called for each scrape too.
+	// Backlogs, if set, is called for each scrape too, and for a summary while jobs wait.
 	Backlogs func() Backlogs
 	// OnFinish, if set, is called by [Aggregator.Observe]. It must not block: an orchestrator observes under its lock.
 	OnFinish func(metrics.Request)
