@@ -24,6 +24,25 @@ func (s *serverState) setProgress(status string) {
 	s.loading.Store(&httpapi.Health{Status: "loading", Message: status})
 }
 
+// phases shows the download or conversion that is under way, or else the phase of the start. A part fetches in the midst of loading.
+type phases struct {
+	show    func(status string)
+	current atomic.Pointer[string]
+}
+
+func newPhases(show func(status string), first string) *phases {
+	p := &phases{show: show}
+	p.enter(first)
+	return p
+}
+
+func (p *phases) enter(phase string) {
+	p.current.Store(&phase)
+	p.show(phase)
+}
+
+func (p *phases) showTask(status string) { p.show(cmp.Or(status, *p.current.Load())) }
+
 // showFailure keeps /health answering for a while, so that whoever waits for the server learns why it will not come.
 func (s *serverState) showFailure(ctx context.Context, err error, linger time.Duration) {
 	s.loading.Store(&httpapi.Health{Status: "error", Message: err.Error()})

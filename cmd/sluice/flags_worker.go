@@ -129,8 +129,8 @@ func (f *workerFlags) open(ctx context.Context, a *app, names []string) (files [
 
 // start runs the named stages on the node. It tells watch how far it has come.
 func (f *workerFlags) start(ctx context.Context, a *app, n *node.Node, names []string, watch func(status string)) error {
-	watch("finding the model")
-	f.model.watch = watch
+	phases := newPhases(watch, "finding the model")
+	f.model.watch = phases.showTask
 	f.model.headerOnly = slices.Equal(names, []string{postprocess.Name})
 	if f.engine.hasLayers() {
 		sees := f.vision.mode == node.VisionOn || f.vision.mode != node.VisionOff && f.engine.engine.Layers.HasFirst()
@@ -170,7 +170,7 @@ func (f *workerFlags) start(ctx context.Context, a *app, n *node.Node, names []s
 		}
 		config.Encoders = n.Shared.Beside
 	}
-	watch("loading the weights")
+	phases.enter("loading the weights")
 	if n.Model, err = node.LoadSeeing(ctx, first.File, first.Sight, names, config); err != nil {
 		return err
 	}

@@ -6,8 +6,22 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/sluice/sluice/internal/host/progress"
 	"github.com/sluice/sluice/internal/test/testmodel"
 )
+
+func TestHealthForgetsADownloadThatHasEnded(t *testing.T) {
+	var state serverState
+	phases := newPhases(state.setProgress, "finding the model")
+	phases.enter("loading the weights")
+	task := progress.Reporter{Watch: phases.showTask}.Bytes("downloading", 2)
+	task.Set(1)
+	during := state.health().Message
+	task.End()
+	if after := state.health().Message; during != "downloading: 1 B of 2 B" || after != "loading the weights" {
+		t.Errorf("it says %q, and then %q", during, after)
+	}
+}
 
 func TestAnOverwrittenModelShowsInHealthAndAnotherWorkerTakesOver(t *testing.T) {
 	t.Parallel()

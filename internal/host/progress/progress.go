@@ -22,7 +22,7 @@ const logInterval = 5 * time.Second
 type Reporter struct {
 	terminal io.Writer
 	log      *slog.Logger
-	// Watch, if set, is told each step in words.
+	// Watch, if set, is told each step in words, and "" when a task ends.
 	Watch func(status string)
 }
 
@@ -91,6 +91,9 @@ func (t *Task) Set(done int64) {
 
 // End leaves the terminal on a fresh line, whether the work was finished or not.
 func (t *Task) End() {
+	if t.to.Watch != nil {
+		t.to.Watch("")
+	}
 	if t.bar != nil && !t.bar.IsFinished() {
 		_ = t.bar.Exit()
 	}
