@@ -22,6 +22,9 @@ func pullCommand(a *app) *cobra.Command {
   sluice pull --layers 2/2`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
+			if part.engine.Layers.IsAuto() {
+				return wrongCall("--layers auto gets its layers only in a running pipeline: give a range, such as 0-11, or a part, such as 1/2")
+			}
 			options := model.options(a)
 			options.Update, options.Verify = true, true
 			var path string

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"encoding/json"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/sluice/sluice/cmd/sluice/internal/inspect"
 	"github.com/sluice/sluice/cmd/sluice/internal/modelcache"
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/checkpoint/hub/hubtest"
@@ -125,6 +127,28 @@ func TestAPartIsPulledListedCheckedAndRemoved(t *testing.T) {
 	if left := sizesBelow(t, c.own); len(left) > 0 {
 		t.Errorf("%v are left", left)
 	}
+}
+
+func TestInspectCountsTheDownloadOfAPart(t *testing.T) {
+	c := newCaches(t, os.DirFS(filepath.Dir(fourLayers(t))))
+	toDownload := func(layers string) int64 {
+		var d inspect.Description
+		check(t, json.Unmarshal([]byte(c.must("inspect", hubtest.Repo, "--layers", layers, "--json")), &d))
+		return d.DownloadBytes
+	}
+	promised := toDownload("2-3")
+	c.must("pull", hubtest.Repo, "--layers", "2-3")
+	if fetched := c.parts()[0].Bytes; promised > fetched || promised < fetched*8/10 { // which has the header and the samples too
+		t.Errorf("%d bytes were to be downloaded, and %d were", promised, fetched)
+	}
+	if present, half := toDownload("2-3"), toDownload("1-2"); present != 0 || half < promised*4/10 || half > promised*6/10 {
+		t.Errorf("of %d bytes for two layers, %d are missing with both present, and %d with one", promised, present, half)
+	}
+}
+
+func TestAPullRefusesAutoBeforeItAsksTheHub(t *testing.T) {
+	c := newCaches(t, os.DirFS(t.TempDir()))
+	c.run("pull", hubtest.Repo, "--layers", "auto").expectSaying(t, exitWrongCall, "give a range")
 }
 
 func TestAPartOfACheckpointIsListedAndRemoved(t *testing.T) {

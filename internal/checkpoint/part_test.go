@@ -211,10 +211,10 @@ func TestAWholeDownloadReusesAPartAndChecksIt(t *testing.T) {
 		r := newRepository(t, write(0), nil)
 		must(0, errors.Join(r.pull(0), r.pull(2)))
 		r.options.Hub.Offline = true
-		peeked, missingBytes, err := checkpoint.Peek(t.Context(), hubtest.Repo, r.options)
+		peeked, missing, err := checkpoint.Peek(t.Context(), hubtest.Repo, r.options)
 		r.options.Hub.Offline = false
-		if must(0, err); missingBytes > r.bytes*2/5 || missingBytes < r.bytes/5 {
-			t.Errorf("%d of %d bytes are said to be missing", missingBytes, r.bytes)
+		if must(0, err); missing.Bytes > r.bytes*2/5 || missing.Bytes < r.bytes/5 {
+			t.Errorf("%d of %d bytes are said to be missing", missing.Bytes, r.bytes)
 		}
 		expectTensors(t, peeked, r.whole, nil)
 		peeked.Close()

@@ -21,29 +21,29 @@ func (r Refusal) Unwrap() error { return r.error }
 
 // Peek opens the GGUF file that [Resolve] would give, but fetches no weights and converts none. If that
 // file is not there yet, the result is not local and has only its header, for use as long as ctx lasts.
-// missingBytes is what Resolve would download. If a part of the model is present, Peek opens that, and needs no network.
-func Peek(ctx context.Context, model string, options Options) (file *gguf.File, missingBytes int64, err error) {
+// If a part of the model is present, Peek opens that, and needs no network.
+func Peek(ctx context.Context, model string, options Options) (file *gguf.File, missing Missing, err error) {
 	r := newResolver(options)
-	if file, missingBytes := peekAtPart(ctx, model, r.Options); file != nil {
-		return file, missingBytes, nil
+	if file, missing := peekAtPart(ctx, model, r.Options); file != nil {
+		return file, missing, nil
 	}
 	found, err := r.locate(ctx, model)
 	if err != nil {
-		return nil, 0, err
+		return nil, missing, err
 	}
 	if found.revision != nil && !exists(found.converted) {
 		names, err := r.withProjector(ctx, found)
 		if err != nil {
-			return nil, 0, err
+			return nil, missing, err
 		}
-		missingBytes = r.Hub.MissingBytes(found.revision, names...) - r.Hub.ReusableBytes(found.revision, names...)
+		missing = r.missing(found, found.weights, names)
 	}
 	file, err = r.peek(ctx, found)
-	return file, missingBytes, err
+	return file, missing, err
 }
 
 // peekAtPart returns nil unless the model is a pinned revision, of which the header and the fingerprint are present.
-func peekAtPart(ctx context.Context, model string, options Options) (_ *gguf.File, missingBytes int64) {
+func peekAtPart(ctx context.Context, model string, options Options) (*gguf.File, Missing) {
 	offline := *options.Hub
 	offline.Offline = true
 	options.Hub, options.Log = &offline, nil
@@ -51,7 +51,7 @@ func peekAtPart(ctx context.Context, model string, options Options) (_ *gguf.Fil
 	r.isPart = true
 	l, err := r.locate(ctx, model)
 	if err != nil || l.revision == nil || r.isWhole(l) {
-		return nil, 0
+		return nil, Missing{}
 	}
 	names, partials := l.weights, shardPartials(r.Hub, l.revision, l.weights)
 	if l.gguf == "" {
@@ -60,13 +60,13 @@ func peekAtPart(ctx context.Context, model string, options Options) (_ *gguf.Fil
 	}
 	file, err := openStoredPart(cmp.Or(l.gguf, l.converted), partials)()
 	if err != nil {
-		return nil, 0
+		return nil, Missing{}
 	}
 	if !file.Has(file.Samples()) {
 		file.Close()
-		return nil, 0
+		return nil, Missing{}
 	}
-	return file, r.Hub.MissingBytes(l.revision, names...) - r.Hub.ReusableBytes(l.revision, names...)
+	return file, r.missing(l, names, names)
 }
 
 func (r *resolver) peek(ctx context.Context, l location) (*gguf.File, error) {

@@ -61,8 +61,8 @@ func TestOneProjectorIsDownloadedWithItsModel(t *testing.T) {
 	header, missing, err := checkpoint.Peek(t.Context(), hubtest.Repo, options)
 	want := must(header, err).Bytes() + must(os.Stat(suits)).Size()
 	header.Close()
-	if missing != want {
-		t.Errorf("%d bytes are to be downloaded, want %d", missing, want)
+	if missing.Bytes != want {
+		t.Errorf("%d bytes are to be downloaded, want %d", missing.Bytes, want)
 	}
 	projector := projectorOf(t, must(checkpoint.Resolve(t.Context(), hubtest.Repo, options)))
 	if present := must(filepath.Glob(snapshotFile(options, "mmproj*"))); len(present) != 1 || filepath.Base(projector) != "mmproj-BF16.gguf" {

@@ -165,9 +165,9 @@ func TestPeekGivesTheHeaderThatResolveWill(t *testing.T) {
 	} {
 		var isAllowed atomic.Bool
 		options := weightsOnRequest(t, dir, &isAllowed)
-		early, missingBytes, err := checkpoint.Peek(t.Context(), hubtest.Repo, options)
-		if err != nil || early.IsLocal() || missingBytes < early.Bytes() {
-			t.Fatalf("%s: got %d bytes to download, %v", name, missingBytes, err)
+		early, missing, err := checkpoint.Peek(t.Context(), hubtest.Repo, options)
+		if err != nil || early.IsLocal() || missing.Bytes < early.Bytes() {
+			t.Fatalf("%s: got %d bytes to download, %v", name, missing.Bytes, err)
 		}
 		refusal := errors.New("refused")
 		options.Check = func(*gguf.File) error { return refusal }
@@ -184,9 +184,9 @@ func TestPeekGivesTheHeaderThatResolveWill(t *testing.T) {
 		if !strings.HasPrefix(must(real.Fingerprint()), must(early.Fingerprint())+"+") {
 			t.Errorf("%s: the fingerprints disagree", name)
 		}
-		late, missingBytes, err := checkpoint.Peek(t.Context(), hubtest.Repo, options)
-		if err != nil || late.Path != real.Path || missingBytes != 0 {
-			t.Fatalf("%s: once present, got %d bytes to download, %v", name, missingBytes, err)
+		late, missing, err := checkpoint.Peek(t.Context(), hubtest.Repo, options)
+		if err != nil || late.Path != real.Path || missing.Bytes != 0 {
+			t.Fatalf("%s: once present, got %d bytes to download, %v", name, missing.Bytes, err)
 		}
 		late.Close()
 	}

@@ -48,7 +48,7 @@ type Description struct {
 	Parameters    int64            `json:"parameters,omitempty"`
 	FileBytes     int64            `json:"file_bytes,omitempty"`
 	Shards        int              `json:"parts,omitempty"`                 // of a split file
-	DownloadBytes int64            `json:"download_bytes,omitempty"`        // that are yet to be fetched
+	DownloadBytes int64            `json:"download_bytes,omitempty"`        // that are yet to be fetched, by the part if there is one
 	ExpertBytes   int64            `json:"expert_bytes,omitempty"`          // of all routed experts
 	OtherBytes    int64            `json:"other_bytes,omitempty"`           // of the weights that stay in memory
 	HeadBytes     int64            `json:"prediction_head_bytes,omitempty"` // a part of those two
@@ -72,7 +72,7 @@ type Tensor struct {
 
 // Model describes the model that name stands for, as in --model. It downloads no weights.
 func Model(ctx context.Context, name string, options checkpoint.Options, config engine.Config, all bool) (*Description, error) {
-	file, missingBytes, err := checkpoint.Peek(ctx, name, options)
+	file, missing, err := checkpoint.Peek(ctx, name, options)
 	if refusal, ok := errors.AsType[checkpoint.Refusal](err); ok {
 		return &Description{Path: name, Fit: Fit{Reason: refusal.Error()}}, nil
 	}
@@ -81,7 +81,17 @@ func Model(ctx context.Context, name string, options checkpoint.Options, config 
 	}
 	defer file.Close()
 	d := describe(file, config, all)
-	d.DownloadBytes = missingBytes
+	d.DownloadBytes = missing.Bytes
+	if d.Fit.Layers != "" {
+		part, err := model.Describe(file)
+		if err == nil {
+			err = part.Select(config.Layers)
+		}
+		if err != nil {
+			return nil, err
+		}
+		d.DownloadBytes = missing.OfPart(file, part.Tensors(part.Range), part.Range.First == 0)
+	}
 	if file.IsLocal() {
 		d.Projector, _ = checkpoint.Projector(file) // a server logs why it cannot use one
 		d.Fingerprint, err = file.Fingerprint()
