@@ -261,6 +261,10 @@ func (p *pool) orders() map[protocol.PartID]protocol.Order {
 		ofRings[r] = protocol.Order{Division: r.Division, KeepsOld: keepsOld, Reason: p.whyNotWhole(r)}
 		isPreparing = isPreparing || keepsOld && p.isWhole(r)
 	}
+	isJoining := false // which may end a shortage
+	for _, w := range p.workers {
+		isJoining = isJoining || len(p.rings) == 0 && w.verdict == "" && p.isUsable(w)
+	}
 	for id, w := range p.workers {
 		if !w.isHeard || !p.isLive(w) {
 			continue
@@ -279,6 +283,8 @@ func (p *pool) orders() map[protocol.PartID]protocol.Order {
 			order.Reason = cmp.Or(order.Reason, protocol.Dividing("waiting for more workers"))
 		case len(order.Division.Seats) > 0:
 			order = protocol.Order{Division: p.newDivision("", nil), Reason: w.verdict}
+		case isJoining:
+			order.Reason = protocol.Dividing("waiting for more workers")
 		default:
 			order.Reason = w.verdict
 		}

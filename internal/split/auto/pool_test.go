@@ -190,6 +190,8 @@ func TestTooLittleMemoryIsNamedAndMended(t *testing.T) {
 	f.run(time.Minute)
 	f.wantReason("b", "too little memory: a, b can hold 9 of the 12"+advice)
 	f.start("c", 100, 3)
+	f.run(3 * time.Second)
+	f.wantReason("b", "dividing the layers: waiting for more workers")
 	f.run(time.Minute)
 	f.want("a 0-4 x1, b 5-8 x1, c 9-11 x1")
 	delete(f.workers, "a")
