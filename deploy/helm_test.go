@@ -35,6 +35,7 @@ func TestChartRefusesMistakesByName(t *testing.T) {
 		"worker.memory=4G":                                  "/worker/memory",
 		"worker.settings.memory=4GiB":                       "settings.memory must be below",
 		"orchestrator.settings.token=x":                     "orchestrator.settings.token cannot be set",
+		"orchestrator.settings.queue-storage=19GiB":         "exceed 90% of nats.volume.size",
 		"nats.replicas=2":                                   "/nats/replicas",
 		"nats.external.url=nats://u:p@host":                 "must have no login",
 		"nats.external.url=nats://host":                     "set nats.external.existingSecret",
@@ -51,6 +52,16 @@ func TestChartRefusesMistakesByName(t *testing.T) {
 		pool + "layers=auto," + pool + "autoscaling.enabled=true":                "set its autoscaling.maxReplicas to 1",
 	} {
 		refusal(t, helmTemplate(chart, setting), mention)
+	}
+}
+
+func TestChartTakesMillicores(t *testing.T) {
+	t.Parallel()
+	for cpu, threads := range map[string]string{"2500m": "2", "500m": "1", "2.5": "2", "16": "16"} {
+		rendered := output(t, helmTemplate(chart, "worker.limitCPU=false,worker.cpu="+cpu))
+		if !strings.Contains(rendered, `"--threads=`+threads+`"`) || !strings.Contains(rendered, `cpu: "`+cpu+`"`) {
+			t.Errorf("a cpu of %s is not requested, with %s threads", cpu, threads)
+		}
 	}
 }
 

@@ -7,7 +7,7 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# The models, each under a short name:
+# The models, each under a short key of lower-case letters, digits and hyphens:
 #
 #   chat:
 #     source: ibm-granite/granite-3.1-1b-a400m-instruct # as for --model
@@ -30,8 +30,8 @@ worker:
   parts: 1
   layers: fixed
   # Each is a pod's request and its limit. The worker fits its memory budget and its threads to them.
-  memory: 4Gi
-  cpu: 4
+  memory: 4Gi # every size is in Mi, Gi or Ti
+  cpu: 4 # or as in 2.5 and 2500m
   limitCPU: true # if false, cpu is only the request and the number of threads
   gpu: false
   gpuResource: nvidia.com/gpu

@@ -54,7 +54,9 @@ spec:
 {{- $pool := .pod }}
 {{- $image := .root.Values.image }}
 {{- $flags := merge (dict "model" (printf "%s=%s" $pool.modelName $pool.source)) (pick . "layers") $pool.settings }}
-{{- if not $pool.limitCPU }}{{ $_ := merge $flags (dict "threads" (max 1 (int $pool.cpu))) }}{{ end }}
+{{- $cpu := toString $pool.cpu }}
+{{- $cores := divf (trimSuffix "m" $cpu) (hasSuffix "m" $cpu | ternary 1000 1) }}
+{{- if not $pool.limitCPU }}{{ $_ := merge $flags (dict "threads" (max 1 (int $cores))) }}{{ end }}
 {{- if $pool.gpu }}{{ $_ := set $flags "device" "cuda" }}{{ end -}}
 - name: worker
   image: "{{ $image.repository }}:{{ $pool.gpu | ternary $image.cudaTag $image.tag }}"

@@ -14,6 +14,12 @@
 {{- end }}
 {{- end }}
 
+{{- /* The bytes of a flag's size in M, G or T, and otherwise nothing. */}}
+{{- define "sluice.flagBytes" -}}
+{{- $size := regexReplaceAll "^([0-9.]+) *([MGT]).*" (upper (toString .)) "${1}${2}i" }}
+{{- if hasSuffix "i" $size }}{{ include "sluice.bytes" $size }}{{ end }}
+{{- end }}
+
 {{- define "sluice.checkPool" -}}
 {{- $pool := .pool }}
 {{- include "sluice.checkSettings" $pool }}
@@ -28,8 +34,7 @@
 {{- fail (printf "%s.volume.existingClaim needs the type shared" $pool.path) }}
 {{- end }}
 {{- with $pool.settings.memory }}
-{{- $size := regexReplaceAll "^([0-9.]+) *([MGT]).*" (upper (toString .)) "${1}${2}i" }}
-{{- if and (hasSuffix "i" $size) (ge (include "sluice.bytes" $size | int64) (include "sluice.bytes" $pool.memory | int64)) }}
+{{- if ge (include "sluice.flagBytes" . | int64) (include "sluice.bytes" $pool.memory | int64) }}
 {{- fail (printf "%s.settings.memory must be below the pod's memory, %s: leave it out, and it follows that" $pool.path $pool.memory) }}
 {{- end }}
 {{- end }}
@@ -75,6 +80,13 @@
 {{- fail "the release's name is too long for the names of its objects: use at most 33 characters" }}
 {{- end }}
 {{- include "sluice.checkSettings" (dict "path" "orchestrator" "settings" .Values.orchestrator.settings) }}
+{{- $storage := 0 }}
+{{- range list "queue-storage" "result-storage" }}
+{{- $storage = add $storage (get $.Values.orchestrator.settings . | include "sluice.flagBytes" | int64) }}
+{{- end }}
+{{- if and (not .Values.nats.external.url) (gt (mul $storage 10) (mul (include "sluice.bytes" .Values.nats.volume.size) 9)) }}
+{{- fail (printf "orchestrator.settings: queue-storage and result-storage exceed 90%% of nats.volume.size, %s" .Values.nats.volume.size) }}
+{{- end }}
 
 {{- $stagesByModel := dict }}
 {{- $pathByName := dict }}
