@@ -59,6 +59,7 @@ archives:
       - {src: docs, info: *root}
       - {src: deploy/sluice.service, info: *root}
       - {src: deploy/sluice.env, info: *root}
+      - {src: deploy/nats.conf, info: *root}
       - {src: .completions/*, dst: completions, info: *root}
   - <<: *archive
     id: cuda
@@ -88,6 +89,7 @@ nfpms:
       - {src: README.md, dst: /usr/share/doc/sluice/README.md}
       - {src: CHANGELOG.md, dst: /usr/share/doc/sluice/CHANGELOG.md}
       - {src: docs/, dst: /usr/share/doc/sluice/docs, type: tree}
+      - {src: deploy/nats.conf, dst: /usr/share/doc/sluice/deploy/nats.conf}
     scripts:
       postinstall: deploy/release/deb/postinst
       preremove: deploy/release/deb/prerm

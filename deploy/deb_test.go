@@ -38,7 +38,8 @@ func checkPackage(t *testing.T, r release, want answer) {
 	}
 
 	dpkg("daemon-reload; try-restart sluice.service; ", "--install", deb)
-	exists(true, "/usr/share/bash-completion/completions/sluice", "/usr/share/doc/sluice/docs/install.md")
+	exists(true, "/usr/share/bash-completion/completions/sluice", "/usr/share/doc/sluice/docs/install.md",
+		"/usr/share/doc/sluice/deploy/nats.conf")
 	if info, err := os.Stat(root + "/etc/sluice.env"); err != nil || info.Mode() != 0o600 {
 		t.Errorf("others can read the settings: %v, %v", info, err)
 	}
