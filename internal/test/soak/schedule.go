@@ -199,8 +199,10 @@ func drawKind(random *rand.Rand) (Kind, Class) {
 }
 
 func (f Fault) isPossible() bool {
-	hasNoDisk := f.Target.Class == Worker && !f.Target.HasEngine()
-	return !(f.Target.Stays && f.endsProcess()) && !(f.Kind == FullDisk && hasNoDisk)
+	if f.Kind == FullDisk && f.Target.Class == Worker {
+		return f.Target.HasEngine()
+	}
+	return !f.Target.Stays || !f.endsProcess()
 }
 
 // endsProcess includes a broker's full disk, since NATS must be restarted after a write has failed.
