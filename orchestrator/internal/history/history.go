@@ -86,7 +86,7 @@ func (h *History) Add(r metrics.Request, ended time.Time) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if len(h.fresh) == maxFreshJobs {
-		h.fresh = slices.Delete(h.fresh, 0, 1)
+		h.fresh = h.fresh[1:]
 	}
 	h.fresh = append(h.fresh, e)
 	if last := len(h.periods) - 1; last < 0 {
