@@ -15,7 +15,7 @@ func TestAnUnknownFlagGetsAHint(t *testing.T) {
 		"--ctx-size":     `did you mean "--context"?`,
 		"--n-predict":    `did you mean "--max-tokens"?`,
 		"--cache-type-k": `did you mean "--kv-type"?`,
-		"--layers":       "these commands have it: inspect, serve, worker",
+		"--layers":       "these commands have it: inspect, pull, serve, worker",
 	} {
 		if got := sluice(t, "run", flag, "1"); got.status != 2 || !strings.Contains(got.stderr, hint) {
 			t.Errorf("%s: status %d, %s", flag, got.status, got.stderr)

@@ -81,8 +81,10 @@ func (f autoFleet) await(workers int) {
 
 func (w *autoWorker) awaitState(t *testing.T, mention string) {
 	t.Helper()
+	var state string
+	defer func() { t.Log("the last state:", state) }()
 	eventually(t, "the state has "+mention, func() bool {
-		state, _ := w.State()
+		state, _ = w.State()
 		return strings.Contains(state, mention)
 	})
 }

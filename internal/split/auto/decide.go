@@ -265,6 +265,8 @@ func (p *pool) describeShortage(workers []*worker, c cost) string {
 			lackDisk = append(lackDisk, nameOf(w.Replica))
 		}
 	}
+	slices.Sort(names)
+	slices.Sort(lackDisk)
 	lack, remedy := "memory", "raise --memory"
 	if len(lackDisk) > 0 {
 		lack, remedy = "disk space", "free some in the --cache-dir of "+strings.Join(lackDisk, ", ")
