@@ -51,8 +51,8 @@ type Aggregator struct {
 
 	mu      sync.Mutex
 	totals  totals
-	meters  []busyMeter             // by stage
-	recent  []metrics.RecentRequest // newest first
+	meters  []busyMeter              // by stage
+	recent  []*metrics.RecentRequest // newest first
 	roster  roster
 	expired time.Time // when the roster last lost its old entries
 	backlog *metrics.Backlog
@@ -113,8 +113,7 @@ func (a *Aggregator) Observe(r metrics.Request) metrics.Request {
 		}
 	}
 	a.totals.addJob(&r, a.entries)
-	a.addRecent(&r, now)
-	r.Advice = a.adviseOnJob(&a.recent[0])
+	r.Advice = a.adviseOnJob(a.addRecent(&r, now))
 	a.totals.countModel(&r)
 	if r.ErrorCode != "" {
 		a.totals.Failed.count(r.ErrorCode)

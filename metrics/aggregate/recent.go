@@ -11,11 +11,12 @@ import (
 const maxRecent = 32
 
 // addRecent is called with the lock held.
-func (a *Aggregator) addRecent(r *metrics.Request, end instant) {
-	recent := newRecentRequest(r, end)
+func (a *Aggregator) addRecent(r *metrics.Request, end instant) *metrics.RecentRequest {
+	recent := new(newRecentRequest(r, end))
 	admitted := end - nanoseconds(recent.TotalMS)
 	recent.Evidence.HadCompany = len(a.recent) > 0 && a.recent[0].Ended.UnixNano() > int64(admitted)
 	a.recent = slices.Insert(a.recent[:min(len(a.recent), maxRecent-1)], 0, recent)
+	return recent
 }
 
 func newRecentRequest(r *metrics.Request, end instant) metrics.RecentRequest {

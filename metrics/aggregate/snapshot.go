@@ -47,7 +47,10 @@ func (a *Aggregator) snapshot() *snapshot {
 	a.expire()
 	s := &snapshot{
 		Version: snapshotVersion, ID: a.id, Now: a.instant(a.now()), Totals: newTotals(a.stages),
-		Recent: slices.Clone(a.recent), OutputTokens: a.outputTokens.Load(), Refused: a.refused.refusals(), Overload: a.presentOverload(),
+		OutputTokens: a.outputTokens.Load(), Refused: a.refused.refusals(), Overload: a.presentOverload(),
+	}
+	for _, job := range a.recent {
+		s.Recent = append(s.Recent, *job)
 	}
 	s.Totals.merge(&a.totals, 0)
 	s.Totals.Running, s.Totals.Waiting = direct.Running+queued.Running, direct.Waiting+queued.Waiting

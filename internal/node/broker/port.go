@@ -116,7 +116,29 @@ func (p *port) relay(outside net.Conn, server nats.InProcessConnProvider) {
 		_, _ = inside.Write(nil) // returns once the server has handled all that came before
 		_ = inside.SetReadDeadline(time.Now().Add(halfCloseGrace))
 	}()
-	forward(fromServer.Read, toClient)
+	forwardLines(fromServer, toClient)
+}
+
+// forwardLines is forward for what the server sends. That comes in pieces of as little as 512 bytes, and a system call for each
+// would cost more than all else. All that the server sends ends with a line feed, so after any other byte more follows at once.
+func forwardLines(fromServer *bufio.Reader, write func([]byte) error) {
+	for {
+		if _, err := fromServer.Peek(1); err != nil {
+			return
+		}
+		large := largeBuffers.Get().(*[largeReadBytes]byte)
+		n, err := fromServer.Read(large[:])
+		for err == nil && n < len(large) && large[n-1] != '\n' {
+			var more int
+			more, err = fromServer.Read(large[n:])
+			n += more
+		}
+		err = errors.Join(err, write(large[:n]))
+		largeBuffers.Put(large)
+		if err != nil {
+			return
+		}
+	}
 }
 
 // forward passes on all that read gives, until either function fails.
