@@ -225,9 +225,9 @@ func BenchmarkFleet(b *testing.B) {
 		time.Sleep(2 * time.Second) // for the first samples of the clocks
 		fmt.Printf("%d workers\n", workers)
 		fmt.Println("  for each worker and second, idle:", c.costPerWorker(func() { time.Sleep(period) }))
-		// Half as many callers as workers send jobs of a second, which are long enough to get advice.
+		// Half as many callers as workers send jobs of a second for each stage, which are long enough to get advice.
 		busy := c.costPerWorker(func() { c.call(workers/2, workers/2*int(period.Seconds()), c.job("sluice.jobs", 1000)) })
-		fmt.Println("  and with a job every 2 s:        ", busy)
+		fmt.Println("  and busy:                        ", busy)
 		times, _ := c.call(1, 1000, c.job("sluice.jobs", 0))
 		fmt.Printf("  an empty job alone: median %v, 99th percentile %v\n", times[500], times[990])
 		_, jobs := c.call(64, 10_000, c.job("sluice.jobs", 0))
