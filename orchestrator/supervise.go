@@ -24,7 +24,7 @@ const (
 )
 
 // beatsIn is a number of beats that spans at least d, wherever between two beats it starts.
-func beatsIn(d time.Duration) int { return int((d+wire.BeatInterval-1)/wire.BeatInterval) + 1 }
+func beatsIn(d time.Duration) int { return wire.BeatsIn(d) + 1 }
 
 func (o *Orchestrator) sendBeat(beat protocol.Beat) {
 	beat.Version, beat.Inbox = protocol.Version, o.inbox

@@ -22,6 +22,9 @@ func (c Clock) At(t time.Time) int64 { return c.originNS + int64(t.Sub(c.origin)
 // BeatInterval is how often orchestrators, workers and parts send a heartbeat.
 const BeatInterval = 400 * time.Millisecond
 
+// BeatsIn returns how many beats cover d.
+func BeatsIn(d time.Duration) int { return int((d + BeatInterval - 1) / BeatInterval) }
+
 // SilenceLimit is how many beats a member may go unheard before it counts as dead. The watcher counts
 // its own beats and not seconds, so that one that was paused does not take all others for dead.
 type SilenceLimit int

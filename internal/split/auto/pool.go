@@ -22,8 +22,6 @@ const (
 	memoryTime = time.Hour
 )
 
-func beatsIn(d time.Duration) int { return int((d + wire.BeatInterval - 1) / wire.BeatInterval) }
-
 // pool is the workers that could share a ring: those with one model and one release. It does no I/O, and counts time in beats.
 type pool struct {
 	log     *slog.Logger
@@ -135,7 +133,7 @@ func (p *pool) isSettled() bool {
 			wait = max(wait, min(w.RejoinTimeout, settleTime))
 		}
 	}
-	return p.beats-p.stirredBeat >= max(beatsIn(wait), lateBeats) || p.beats-p.unsettledBeat >= beatsIn(longestSettle)
+	return p.beats-p.stirredBeat >= max(wire.BeatsIn(wait), lateBeats) || p.beats-p.unsettledBeat >= wire.BeatsIn(longestSettle)
 }
 
 // beat lets time pass. Every orchestrator calls it, so that any can take over.
@@ -167,7 +165,7 @@ func (p *pool) beat() {
 // forget drops the workers that left longer ago than age, unless a ring still has a seat for them.
 func (p *pool) forget(age time.Duration) {
 	maps.DeleteFunc(p.workers, func(_ protocol.PartID, w *worker) bool {
-		return w.ring == nil && !p.isLive(w) && p.beats-w.heardBeat >= beatsIn(age)
+		return w.ring == nil && !p.isLive(w) && p.beats-w.heardBeat >= wire.BeatsIn(age)
 	})
 }
 
@@ -249,7 +247,7 @@ func (p *pool) isWaiting(r *ring) bool {
 		if w := p.workers[s.Worker]; p.isPresent(w) {
 			return !p.isUsable(w)
 		}
-		return p.beats-r.lostBeats[s.Range] < max(1, beatsIn(p.rejoinTimeout(r)))
+		return p.beats-r.lostBeats[s.Range] < max(1, wire.BeatsIn(p.rejoinTimeout(r)))
 	})
 }
 

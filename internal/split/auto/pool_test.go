@@ -13,6 +13,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/sluice/sluice/internal/test/property"
+	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/internal/wire/protocol"
 )
 
@@ -55,7 +56,7 @@ func (f *fleet) start(name string, speed, layers int64) *simulated {
 }
 
 func (f *fleet) run(d time.Duration) {
-	for range beatsIn(d) {
+	for range wire.BeatsIn(d) {
 		for side, p := range f.pools {
 			for _, w := range f.workers {
 				if w.side != side {

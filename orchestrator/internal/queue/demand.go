@@ -25,9 +25,9 @@ func demandOf(c parse.Choice) demand {
 	return demand{Model: hashOfName(c.Name), Ability: uint8(slices.Index(abilities(), c.Ability) + 1)}
 }
 
-// demandIn returns the demand of a message of the queue.
-func demandIn(body []byte) demand {
-	if s := readStub(body); s != nil && s.Demand.Ability >= 1 && int(s.Demand.Ability) <= len(abilities()) {
+// demandIn returns the demand of a message of the queue. s is its stub, or nil.
+func demandIn(body []byte, s *stub) demand {
+	if s != nil && s.Demand.Ability >= 1 && int(s.Demand.Ability) <= len(abilities()) {
 		return s.Demand
 	}
 	return demandOf(parse.ChoiceIn(body))

@@ -56,7 +56,7 @@ func (q *Queue) handleEcho(msg *nats.Msg) {
 }
 
 func entryFor(sequence uint64, body []byte) entry {
-	return entry{sequence: sequence, key: keyOf(sequence, body), checksum: wire.Checksum(body), demand: demandIn(body)}
+	return entry{sequence: sequence, key: keyOf(sequence, body), checksum: wire.Checksum(body), demand: demandIn(body, readStub(body))}
 }
 
 // readMissed fills the index's gaps, until the queue closes.

@@ -22,7 +22,8 @@ type queued struct {
 }
 
 func readJob(sequence uint64, body []byte) queued {
-	j := queued{key: keyOf(sequence, body), stub: readStub(body), checksum: wire.Checksum(body), demand: demandIn(body)}
+	j := queued{key: keyOf(sequence, body), stub: readStub(body), checksum: wire.Checksum(body)}
+	j.demand = demandIn(body, j.stub)
 	j.receipt.Sequence = sequence
 	if j.stub == nil {
 		j.job, j.invalid = parseWhole(body)
