@@ -41,6 +41,7 @@ func (s *Server) shrinkBlocks() {
 	if !account.IsValid() { // JetStream is closed
 		return
 	}
+	awaitNewStreams(account.Addr())
 	withFields(account.Addr(), func(field fields) {
 		for _, stream := range field("streams").Seq2() {
 			streams = append(streams, stream)
@@ -55,6 +56,15 @@ func (s *Server) shrinkBlocks() {
 				config.BlockSize = min(config.BlockSize, blockBytes)
 			})
 		}
+	}
+}
+
+// awaitNewStreams waits until the account lists the streams that are being made. The server announces them before that.
+func awaitNewStreams(account reflect.Value) {
+	var making *sync.Map
+	withFields(account, func(field fields) { making = field("inflight").Addr().Interface().(*sync.Map) })
+	for _, made := range making.Range {
+		made.(*sync.WaitGroup).Wait()
 	}
 }
 
