@@ -31,10 +31,13 @@ type Allowance struct {
 	limitBytes, usedBytes int64
 	smallBytes            int64        // what small claims have of usedBytes
 	waiting               atomic.Int32 // claims in Await
+	uploads               map[*Upload]struct{}
 }
 
 // New returns an allowance of that size.
-func New(limitBytes int64) *Allowance { return &Allowance{limitBytes: limitBytes} }
+func New(limitBytes int64) *Allowance {
+	return &Allowance{limitBytes: limitBytes, uploads: map[*Upload]struct{}{}}
+}
 
 // Resize changes the size. Claims keep what they have.
 func (a *Allowance) Resize(limitBytes int64) {
@@ -59,23 +62,24 @@ type Claim struct {
 // Claim returns an empty claim.
 func (a *Allowance) Claim() *Claim { return &Claim{allowance: a} }
 
+// purpose is what memory is claimed for.
+type purpose struct {
+	what     string
+	tooLarge func(what string, mostBytes int64) *client.Error
+	// headroom is what a claim of that size must leave free.
+	headroom func(size, limit int64) int64
+}
+
+var (
+	brought = purpose{"the request", PromptTooLarge, func(size, limit int64) int64 { return limit/8 + min(limit/4, 32*size) }}
+
+	produced = purpose{"the answer", answerTooLarge, func(size, limit int64) int64 { return min(limit/4, 8*size) }}
+)
+
 // Bring adds memory for what a caller sends. The error is a retryable ErrOverloaded, or [PromptTooLarge].
-func (c *Claim) Bring(bytes int64) *client.Error {
-	return c.grow(bytes, "the request", PromptTooLarge, func(size, limit int64) int64 {
-		return limit/8 + min(limit/4, 32*size)
-	})
-}
+func (c *Claim) Bring(bytes int64) *client.Error { return c.grow(brought, bytes) }
 
-// CouldBring returns the error that Bring would give now, and claims nothing.
-func (c *Claim) CouldBring(bytes int64) *client.Error {
-	a := c.allowance
-	a.mu.Lock()
-	copied := Claim{&Allowance{limitBytes: a.limitBytes, usedBytes: a.usedBytes, smallBytes: a.smallBytes}, c.bytes}
-	a.mu.Unlock()
-	return copied.Bring(bytes)
-}
-
-// Await repeats try, which calls Bring or CouldBring, while its error is retryable and ctx lasts. Only maxWaiting claims
+// Await repeats try, which claims memory, while its error is retryable and ctx lasts. Only maxWaiting claims
 // wait at a time, since each holds some memory meanwhile. The others get their first error.
 func (c *Claim) Await(ctx context.Context, try func() *client.Error) (err *client.Error) {
 	isDone := func() bool {
@@ -93,14 +97,7 @@ func (c *Claim) Await(ctx context.Context, try func() *client.Error) (err *clien
 }
 
 // Produce is Bring for an answer, with [TooLarge] for one that could never fit.
-func (c *Claim) Produce(bytes int64) *client.Error {
-	tooLarge := func(what string, mostBytes int64) *client.Error {
-		return TooLarge(what, mostBytes, "ask for fewer tokens, choices or log-probabilities")
-	}
-	return c.grow(bytes, "the answer", tooLarge, func(size, limit int64) int64 {
-		return min(limit/4, 8*size)
-	})
-}
+func (c *Claim) Produce(bytes int64) *client.Error { return c.grow(produced, bytes) }
 
 // MostToProduce is how much Produce would add to the claim on an idle server.
 func (c *Claim) MostToProduce() int64 {
@@ -110,29 +107,38 @@ func (c *Claim) MostToProduce() int64 {
 	return a.limitBytes - a.limitBytes/4 - c.bytes
 }
 
-// grow adds bytes if that leaves the headroom free.
-func (c *Claim) grow(
-	bytes int64, what string, tooLarge func(what string, mostBytes int64) *client.Error, headroom func(size, limit int64) int64,
-) *client.Error {
-	a := c.allowance
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	size := c.bytes + bytes
-	ceiling := a.limitBytes - headroom(size, a.limitBytes)
-	isSmall, reserveBytes := size <= smallClaimBytes, a.limitBytes/reserveDivisor
-	if !isSmall {
-		ceiling = min(ceiling, a.limitBytes-reserveBytes)
+func (c *Claim) grow(p purpose, bytes int64) *client.Error {
+	c.allowance.mu.Lock()
+	defer c.allowance.mu.Unlock()
+	if err := c.refusal(p, bytes); err != nil {
+		return err
 	}
-	if size > ceiling {
-		return tooLarge(what, ceiling)
-	}
-	fitsReserve := isSmall && a.smallBytes+bytes <= reserveBytes
-	if a.usedBytes+bytes > ceiling && !fitsReserve {
-		return client.ErrOverloaded.Withf(
-			"other requests leave no memory for %s: try again later, or use the durable queue", what)
-	}
-	c.resize(size)
+	c.resize(c.bytes + bytes)
 	return nil
+}
+
+// refusal is nil if that many more bytes would leave the headroom free. It needs the allowance's lock.
+func (c *Claim) refusal(p purpose, bytes int64) *client.Error {
+	a, size := c.allowance, c.bytes+bytes
+	ceiling := a.ceiling(p, size)
+	if size > ceiling {
+		return p.tooLarge(p.what, ceiling)
+	}
+	fitsReserve := size <= smallClaimBytes && a.smallBytes+bytes <= a.limitBytes/reserveDivisor
+	if bytes > 0 && a.usedBytes+bytes > ceiling && !fitsReserve {
+		return client.ErrOverloaded.Withf(
+			"other requests leave no memory for %s: try again later, or use the durable queue", p.what)
+	}
+	return nil
+}
+
+// ceiling is the most that may be in use after a claim has grown to that size. It needs the allowance's lock.
+func (a *Allowance) ceiling(p purpose, size int64) int64 {
+	headroom := p.headroom(size, a.limitBytes)
+	if size > smallClaimBytes {
+		headroom = max(headroom, a.limitBytes/reserveDivisor)
+	}
+	return a.limitBytes - headroom
 }
 
 // resize needs the allowance's lock.
@@ -170,6 +176,10 @@ func TooLarge(what string, mostBytes int64, advice string) *client.Error {
 	err := client.ErrOverloaded.Withf("%s: %s, or %s", needsMore(what, mostBytes), advice, Remedy)
 	err.Retryable = false
 	return err
+}
+
+func answerTooLarge(what string, mostBytes int64) *client.Error {
+	return TooLarge(what, mostBytes, "ask for fewer tokens, choices or log-probabilities")
 }
 
 func needsMore(what string, mostBytes int64) string {

@@ -90,3 +90,15 @@ func TestAChatIsAdmittedBesideBytesThatCouldNotBeRefused(t *testing.T) {
 		t.Errorf("small claims took %d bytes of a full allowance", after-before)
 	}
 }
+
+func TestAClaimThatAsksForNoMoreIsNotRefused(t *testing.T) {
+	a := New(16 << 20)
+	c := a.Claim()
+	c.Adjust(8 << 20)
+	a.Claim().Adjust(8 << 20)
+	for _, bytes := range []int64{0, -1} {
+		if err := c.Bring(bytes); err != nil {
+			t.Errorf("%d bytes: %v", bytes, err)
+		}
+	}
+}

@@ -24,10 +24,14 @@ const (
 // ReadBody claims memory as the bytes arrive, and at their end what it takes to parse them. So a length that is only
 // announced costs nothing, and one that could never be parsed is refused at once. sizeBytes is below zero if it is unknown.
 //
-// A large body is read only while there would be room to parse it, and waits for that. Several would otherwise fill the memory
-// together, and none could end. This way the one that is furthest needs the least, and goes on.
+// A large body is read only while there would be room to parse it, and waits for that.
 func ReadBody(ctx context.Context, from io.Reader, sizeBytes int64, claim *allowance.Claim) ([]byte, error) {
-	b := body{ctx: ctx, claim: claim, sizeBytes: sizeBytes, patience: maxWait}
+	b := body{ctx: ctx, claim: claim, bringChunk: claim.Bring, sizeBytes: sizeBytes, patience: maxWait}
+	if sizeBytes > largeBodyBytes {
+		upload := claim.Upload(footprint.LeastToParse(sizeBytes), sizeBytes/4) // the margin is mostly for the body's values
+		defer upload.End()
+		b.bringChunk = upload.Bring
+	}
 	if err := b.read(from); err != nil {
 		return nil, err
 	}
@@ -45,6 +49,7 @@ func ReadBody(ctx context.Context, from io.Reader, sizeBytes int64, claim *allow
 type body struct {
 	ctx                  context.Context
 	claim                *allowance.Claim
+	bringChunk           func(bytes int64) *client.Error
 	sizeBytes, readBytes int64
 	chunks               [][]byte
 	patience             time.Duration // what is left of maxWait
@@ -73,28 +78,6 @@ func (b *body) read(from io.Reader) error {
 		}
 		b.chunks = append(b.chunks, chunk)
 	}
-}
-
-// bringChunk claims a chunk before it checks the room, so that bodies which do both at once see each other's.
-func (b *body) bringChunk(chunkBytes int64) *client.Error {
-	if err := b.claim.Bring(chunkBytes); err != nil || b.sizeBytes <= largeBodyBytes {
-		return err
-	}
-	err := b.claim.CouldBring(b.roomToGoOn() - b.claim.Bytes())
-	if err != nil {
-		b.claim.Adjust(-chunkBytes)
-	}
-	return err
-}
-
-// roomToGoOn is the memory that must be at hand for a large body to be read further. With its margin, those behind stop in
-// time to leave the furthest some room for its values.
-func (b *body) roomToGoOn() int64 {
-	leastBytes, marginBytes := footprint.LeastToParse(b.sizeBytes), b.sizeBytes/4
-	if err := b.claim.CouldBring(leastBytes + 2*marginBytes - b.claim.Bytes()); err != nil && !err.Retryable {
-		return leastBytes // the margin would leave nothing for other requests
-	}
-	return leastBytes + marginBytes
 }
 
 // awaitTotal raises the claim to totalBytes.

@@ -79,3 +79,31 @@ func TestBodiesThatArriveTogetherAllEnd(t *testing.T) {
 		reading.Wait()
 	})
 }
+
+// The bodies behind the furthest stop when the memory is nearly full. Whenever a connection comes, it must not take the rest.
+func TestBodiesEndBesideAConnectionThatComesAfterThem(t *testing.T) {
+	const connectionBytes = 24 << 10
+	text := strings.Repeat("x", 2<<20)
+	for _, sizes := range [][]int{{2 << 20, 2 << 20, 2 << 20}, {2 << 20, 3 << 19, 5 << 18}} {
+		for earlier := range int64(mostChunkBytes/connectionBytes + 1) {
+			for delay := time.Millisecond / 2; delay < 16*time.Millisecond; delay += 3 * time.Millisecond {
+				synctest.Test(t, func(t *testing.T) {
+					memory := allowance.New(16 << 20)
+					memory.Claim().Adjust(earlier * connectionBytes)
+					time.AfterFunc(delay, func() { memory.Claim().Adjust(connectionBytes) })
+					var reading sync.WaitGroup
+					for _, size := range sizes {
+						reading.Go(func() {
+							claim := memory.Claim()
+							defer claim.Release()
+							if _, err := ReadBody(t.Context(), trickle{strings.NewReader(text[:size])}, int64(size), claim); err != nil {
+								t.Errorf("%d of %v, with %d connections and another after %v: %v", size, sizes, earlier, delay, err)
+							}
+						})
+					}
+					reading.Wait()
+				})
+			}
+		}
+	}
+}
