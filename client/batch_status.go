@@ -1,7 +1,9 @@
 package client
 
 import (
+	"cmp"
 	"context"
+	"slices"
 	"time"
 
 	"github.com/sluice/sluice/internal/wire"
@@ -26,19 +28,22 @@ type BatchStatus struct {
 	CancelledAt time.Time `json:"cancelled_at,omitzero"`
 }
 
-// Batches lists the durable queue's batches, the oldest first.
+// Batches lists the durable queue's batches, the oldest first. Those that have not started come last.
 func (c *Client) Batches(ctx context.Context) (batches []BatchStatus, err error) {
-	for {
+	for query := (wire.BatchQuery{Action: wire.ActionList}); ; query.After = batches[len(batches)-1].Name {
 		var page struct {
 			Batches []BatchStatus
 			More    bool
 		}
-		err := c.askJSON(ctx, c.prefix.Batches(), wire.BatchQuery{Action: wire.ActionList, Skip: len(batches)}, &page)
+		err = c.askJSON(ctx, c.prefix.Batches(), query, &page)
 		batches = append(batches, page.Batches...)
-		if err != nil || !page.More {
-			return batches, err
+		if err != nil || !page.More || len(page.Batches) == 0 {
+			break
 		}
 	}
+	never := time.Now().AddDate(1, 0, 0)
+	slices.SortStableFunc(batches, func(a, b BatchStatus) int { return cmp.Or(a.Started, never).Compare(cmp.Or(b.Started, never)) })
+	return batches, err
 }
 
 // BatchStatus returns the status of one batch, or ErrUnknownBatch.

@@ -11,6 +11,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -49,11 +50,22 @@ func (c *Client) cancel(ctx context.Context, job wire.Query) (string, error) {
 
 // Stats returns the summary of all the pipeline's orchestrators.
 func (c *Client) Stats(ctx context.Context) (summary metrics.Summary, err error) {
+	position := func(w metrics.Worker) int {
+		if i := slices.IndexFunc(summary.Stages, func(s metrics.StageSummary) bool { return s.Name == w.Stage }); i >= 0 {
+			return i
+		}
+		return len(summary.Stages)
+	}
 	err = c.askJSON(ctx, c.prefix.Stats(), wire.StatsQuery{}, &summary)
 	for err == nil && summary.MoreWorkers > 0 {
+		var query wire.StatsQuery
+		for _, w := range summary.Workers {
+			query.After = max(query.After, w.Replica)
+		}
 		var rest metrics.Summary
-		err = c.askJSON(ctx, c.prefix.Stats(), wire.StatsQuery{Skip: len(summary.Workers)}, &rest)
+		err = c.askJSON(ctx, c.prefix.Stats(), query, &rest)
 		summary.Workers, summary.MoreWorkers = append(summary.Workers, rest.Workers...), rest.MoreWorkers
+		slices.SortStableFunc(summary.Workers, func(a, b metrics.Worker) int { return position(a) - position(b) })
 	}
 	return summary, err
 }

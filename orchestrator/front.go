@@ -17,6 +17,7 @@ import (
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/internal/wire/protocol"
 	"github.com/sluice/sluice/internal/wire/wait"
+	"github.com/sluice/sluice/metrics"
 	"github.com/sluice/sluice/orchestrator/internal/intake"
 )
 
@@ -173,7 +174,7 @@ func (f *natsFront) answerResult(ctx context.Context, message *nats.Msg) ([]byte
 	return wire.Marshal(status)
 }
 
-// answerStats answers with the summary, and as many of its workers as fit in a message.
+// answerStats answers with the summary. If its workers do not fit in a message, it has the replicas whose names sort first.
 func (f *natsFront) answerStats(ctx context.Context, message *nats.Msg) ([]byte, error) {
 	var query wire.StatsQuery
 	_ = json.Unmarshal(message.Data, &query) // any other body asks for the start
@@ -181,13 +182,20 @@ func (f *natsFront) answerStats(ctx context.Context, message *nats.Msg) ([]byte,
 	if err != nil {
 		return nil, err
 	}
-	summary.Workers = summary.Workers[min(max(0, query.Skip), len(summary.Workers)):]
-	for {
+	summary.Workers = slices.DeleteFunc(summary.Workers, func(w metrics.Worker) bool { return w.Replica <= query.After })
+	var replicas []string
+	for _, w := range summary.Workers {
+		replicas = append(replicas, w.Replica)
+	}
+	slices.Sort(replicas)
+	for replicas = slices.Compact(replicas); ; {
 		answer, err := wire.Marshal(summary)
-		if err != nil || len(answer) <= payloadBytes-headerRoomBytes || len(summary.Workers) <= 1 {
+		if err != nil || len(answer) <= payloadBytes-headerRoomBytes || len(replicas) <= 1 {
 			return answer, err
 		}
-		fitting := max(1, int(0.9*payloadBytes/float64(len(answer))*float64(len(summary.Workers))))
-		summary.Workers, summary.MoreWorkers = summary.Workers[:fitting], summary.MoreWorkers+len(summary.Workers)-fitting
+		replicas = replicas[:max(1, int(0.9*payloadBytes/float64(len(answer))*float64(len(replicas))))]
+		last, before := replicas[len(replicas)-1], len(summary.Workers)
+		summary.Workers = slices.DeleteFunc(summary.Workers, func(w metrics.Worker) bool { return w.Replica > last })
+		summary.MoreWorkers += before - len(summary.Workers)
 	}
 }

@@ -27,7 +27,9 @@ func (f *natsFront) answerBatches(ctx context.Context, message *nats.Msg) ([]byt
 	}
 	isOperator := caller.Of(message) == ""
 	if query.Batch == nil && cmp.Or(query.Action, wire.ActionList) == wire.ActionList {
-		page, more, err := f.queue.Batches(ctx, query.Skip, func(name string) bool { return isOperator || !wire.IsPrivateBatch(name) })
+		page, more, err := f.queue.Batches(ctx, func(name string) bool {
+			return (query.After == "" || name > query.After) && (isOperator || !wire.IsPrivateBatch(name))
+		})
 		if err != nil {
 			return nil, err
 		}

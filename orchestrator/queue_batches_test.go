@@ -327,3 +327,17 @@ func TestTheLastJobOfAnIDInABatchWins(t *testing.T) {
 	}
 	r.expectNoLoss()
 }
+
+func TestAListOfSeveralPagesHasEachBatchOnce(t *testing.T) {
+	r := newQueueRig(t)
+	r.orchestrate(queue.Config{})
+	sender := r.client().NewSender(nil)
+	var want []string
+	for i := range 120 {
+		job := jobsOf("x")[0]
+		job.ID, job.Batch = "0", fmt.Sprintf("b %03d", i)
+		must(sender.Send(r.Context(), job))
+		want = append(want, job.Batch+": 1 0 0 0")
+	}
+	r.expectList(strings.Join(want, ", "))
+}

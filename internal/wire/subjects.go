@@ -99,8 +99,8 @@ func (q Query) Key() Key { return KeyOf(q.Batch, string(q.ID)) }
 
 // StatsQuery is a request for the summary.
 type StatsQuery struct {
-	// Skip leaves out the first workers.
-	Skip int `json:"skip,omitempty"`
+	// After leaves out the workers whose replica's name sorts no later. A position would shift as workers join and leave.
+	After string `json:"after,omitempty"`
 }
 
 // BatchQuery is a request about batches.
@@ -108,8 +108,8 @@ type BatchQuery struct {
 	Action string `json:"action,omitempty"`
 	// Batch is empty for the jobs that have none. It must be given, so that no request cancels those by a slip.
 	Batch *string `json:"batch,omitempty"`
-	// Skip leaves out the first batches of a list.
-	Skip int `json:"skip,omitempty"`
+	// After leaves out of a list the batches whose name sorts no later.
+	After string `json:"after,omitempty"`
 }
 
 // The values of a BatchQuery's Action.

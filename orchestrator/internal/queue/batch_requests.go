@@ -49,20 +49,16 @@ func (s survey) has(b batch) bool {
 	return s.waiting[b] > 0 || !s.records[b].Started.IsZero() || s.records[b].Cancelled > 0
 }
 
-// Batches returns a page of the batches that match, from the one at skip on. Those that have not started come last.
-func (q *Queue) Batches(ctx context.Context, skip int, matches func(name string) bool) (page []client.BatchStatus, more bool, err error) {
+// Batches returns the first page of the batches that match, by name.
+func (q *Queue) Batches(ctx context.Context, matches func(name string) bool) (page []client.BatchStatus, more bool, err error) {
 	s, err := q.survey(ctx)
 	if err != nil {
 		return nil, false, err
 	}
 	all := slices.AppendSeq(slices.Collect(maps.Keys(s.records)), maps.Keys(s.waiting))
 	all = slices.DeleteFunc(all, func(b batch) bool { return !s.has(b) || !matches(b.name()) })
-	never := time.Now().Add(time.Hour)
-	slices.SortFunc(all, func(a, b batch) int {
-		return cmp.Or(cmp.Or(s.records[a].Started, never).Compare(cmp.Or(s.records[b].Started, never)), cmp.Compare(a, b))
-	})
+	slices.SortFunc(all, func(a, b batch) int { return cmp.Compare(a.name(), b.name()) })
 	all = slices.Compact(all)
-	all = all[min(max(skip, 0), len(all)):]
 	page = make([]client.BatchStatus, min(len(all), pageBatches))
 	for i := range page {
 		if page[i], err = q.status(ctx, s, all[i]); err != nil {
