@@ -5,6 +5,7 @@ import (
 	"context"
 	"io"
 	"os"
+	"runtime"
 	"runtime/debug"
 	"slices"
 	"strings"
@@ -126,6 +127,10 @@ func (s *server) registerStopping(flags *pflag.FlagSet) {
 	flags.Lookup("stop-with-stdin").Hidden = true
 }
 
+// ballastBytes are never touched, so they take no memory, and the collector counts them. It would otherwise run once in every
+// hundred jobs of an orchestrator whose heap is small. Go has no setting for a least heap.
+const ballastBytes = 32 << 20
+
 // run takes its ports before it loads the model, so that a port in use shows at once and /health answers meanwhile.
 func (s *server) run(ctx context.Context, a *app) error {
 	config, stages, err := s.plan(a)
@@ -137,6 +142,7 @@ func (s *server) run(ctx context.Context, a *app) error {
 	}
 	if len(stages) == 0 && os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(50) // a long queue's ids are most of this heap, and by default garbage would take as much again
+		defer runtime.KeepAlive(make([]byte, ballastBytes))
 	}
 	n, err := node.Connect(config)
 	if err != nil {
