@@ -58,6 +58,7 @@ func (f *natsFront) handleJob(message *nats.Msg) {
 	admitted := make(chan struct{})
 	previous := *f.lastAdmitted.Swap(&admitted)
 	go func() {
+		wire.GrowStack()
 		defer f.goroutines.Done()
 		defer claim.Release()
 		<-previous

@@ -60,6 +60,7 @@ func (w *Worker) open(frame *protocol.Frame) error {
 	}
 	task.deliver(frame)
 	w.goroutines.Go(func() {
+		wire.GrowStack()
 		task.run()
 		task.keepReport()
 		w.mu.Lock()

@@ -25,9 +25,10 @@ type Task struct {
 	running atomic.Bool // has its slot
 	queued  atomic.Bool // a frame waits for its turn on the link
 
-	// abort cancels attemptCtx when the attempt is over. stop cancels only processCtx, when the next stage wants no more input.
+	// abort cancels both when the attempt is over. stop cancels only processCtx, when the next stage wants no more input.
+	// Neither has a parent, which would cost each task a map, a channel and a lock that all tasks share.
 	attemptCtx, processCtx context.Context
-	abort, stop            context.CancelCauseFunc
+	endAttempt, stop       context.CancelCauseFunc
 
 	// reportedNS is when the orchestrator was last sent a report, or else when the task started. Worker.mu guards it.
 	reportedNS int64
@@ -63,12 +64,17 @@ func (w *Worker) newTask(first *protocol.Frame) (*Task, error) {
 		}
 	}
 	detach(first, &t.task.Job)
-	t.attemptCtx, t.abort = context.WithCancelCause(w.ctx)
-	t.processCtx, t.stop = context.WithCancelCause(t.attemptCtx)
+	t.attemptCtx, t.endAttempt = context.WithCancelCause(context.Background())
+	t.processCtx, t.stop = context.WithCancelCause(context.Background())
 	t.account.report.ID, t.account.report.StartedNS = first.To, w.clock.Now()
 	t.reportedNS = t.account.report.StartedNS
 	t.account.wake(protocol.Wake{AtNS: t.account.report.StartedNS, SentNS: first.SentNS})
 	return t, nil
+}
+
+func (t *Task) abort(cause error) {
+	t.endAttempt(cause)
+	t.stop(context.Cause(t.attemptCtx))
 }
 
 // detach copies what a first frame and its job share with their message, so that the encoded job is freed once it is passed on.
@@ -138,13 +144,25 @@ func (t *Task) run() {
 	t.settleLoan()
 }
 
-// process waits for a slot and calls the stage.
-func (t *Task) process() (err error) {
-	queued := len(t.pool.slots) == cap(t.pool.slots)
+func (t *Task) takeSlot() (waited bool, err error) {
 	select {
 	case t.pool.slots <- struct{}{}:
+		return false, nil
+	default:
+	}
+	select {
+	case t.pool.slots <- struct{}{}:
+		return true, nil
 	case <-t.attemptCtx.Done():
-		return context.Cause(t.attemptCtx)
+		return true, context.Cause(t.attemptCtx)
+	}
+}
+
+// process waits for a slot and calls the stage.
+func (t *Task) process() (err error) {
+	queued, err := t.takeSlot()
+	if err != nil {
+		return err
 	}
 	t.running.Store(true)
 	t.mu.Lock()

@@ -285,6 +285,11 @@ func (w *Worker) Close() {
 	w.closeOnce.Do(func() {
 		w.stop(errAbandoned)
 		<-w.loopDone
+		w.mu.Lock()
+		for _, task := range w.tasks {
+			task.abort(errAbandoned)
+		}
+		w.mu.Unlock()
 		if w.peers != nil {
 			w.peers.Close()
 		}

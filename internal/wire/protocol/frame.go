@@ -60,7 +60,7 @@ type Frame struct {
 	// Resume is for the first stage: the tokens that earlier attempts gave the caller.
 	Resume []int32 `json:"resume,omitempty"`
 	client.Output
-	// HiddenSize is the length of each row of Hidden. Encode sets it.
+	// HiddenSize is the length of each row of Hidden. Append sets it.
 	HiddenSize int `json:"hidden_size,omitempty"`
 	// Handoff is a transfer.Offer in JSON, for activations that travel outside the frames.
 	Handoff json.RawMessage `json:"handoff,omitempty"`
@@ -79,10 +79,8 @@ type Frame struct {
 	RoomBytes *int `json:"room_bytes,omitempty"`
 }
 
-// Encode returns the frame's bytes.
-func (f *Frame) Encode() ([]byte, error) { return f.appendTo(nil) }
-
-func (f *Frame) appendTo(buffer []byte) ([]byte, error) {
+// Append appends the frame's bytes to buffer.
+func (f *Frame) Append(buffer []byte) ([]byte, error) {
 	f.Version, f.HiddenSize = baseVersion, outputs.HiddenSize(&f.Output)
 	sizeBytes := 256 + len(f.Task) + len(f.Text) + 4*len(f.Hidden)*f.HiddenSize + len(f.Data)
 	for _, report := range f.Reports {
@@ -98,14 +96,21 @@ func (f *Frame) appendTo(buffer []byte) ([]byte, error) {
 // ErrUnencodable is the error for a frame that JSON cannot hold, such as one with a NaN.
 var ErrUnencodable = errors.New("cannot encode the output")
 
-// frameBuffers are for the frames that fit in them, which are most.
-var frameBuffers = sync.Pool{New: func() any { return new([8 << 10]byte) }}
+// outgoing is where a frame is encoded. The codec needs the frame on the heap, and with this copy the sender's stays off it.
+type outgoing struct {
+	frame  Frame
+	buffer [8 << 10]byte // most frames fit
+}
+
+var outgoingPool = sync.Pool{New: func() any { return new(outgoing) }}
 
 // Publish sends the frame, and returns the message's size.
 func (f *Frame) Publish(conn *nats.Conn, subject string) (sizeBytes int, err error) {
-	buffer := frameBuffers.Get().(*[8 << 10]byte)
-	defer frameBuffers.Put(buffer)
-	message, err := f.appendTo(buffer[:0])
+	out := outgoingPool.Get().(*outgoing)
+	defer outgoingPool.Put(out)
+	out.frame = *f
+	message, err := out.frame.Append(out.buffer[:0])
+	out.frame = Frame{}
 	if err != nil {
 		return 0, err
 	}

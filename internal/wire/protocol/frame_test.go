@@ -24,7 +24,7 @@ func FuzzDecodeFrame(f *testing.F) {
 		if err != nil {
 			return
 		}
-		encoded, _ := frame.Encode()
+		encoded, _ := frame.Append(nil)
 		if again, err := DecodeFrame(encoded); err != nil || again.Text != frame.Text || !bytes.Equal(again.Data, frame.Data) {
 			t.Fatalf("%q became %q, %v", message, encoded, err)
 		}
@@ -49,7 +49,7 @@ func TestSplitPiecesFitAndAddUp(t *testing.T) {
 		}
 		var joined client.Output
 		for piece := range outputs.Split(whole) {
-			encoded, _ := (&Frame{Output: piece}).Encode()
+			encoded, _ := (&Frame{Output: piece}).Append(nil)
 			if len(encoded) > 600<<10 || !utf8.ValidString(piece.Text) {
 				t.Fatalf("a piece has %d bytes, or a split character", len(encoded))
 			}

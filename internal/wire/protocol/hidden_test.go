@@ -23,7 +23,7 @@ func TestHiddenStatesStayWithTheirTokens(t *testing.T) {
 		}
 		var joined client.Output
 		for piece := range outputs.Split(whole) {
-			message, _ := (&Frame{Output: piece}).Encode()
+			message, _ := (&Frame{Output: piece}).Append(nil)
 			frame, err := DecodeFrame(message)
 			if err != nil || len(message) > wire.PieceDataBytes+1024 || len(frame.Hidden) != len(frame.Tokens) {
 				t.Fatalf("a piece of %d bytes: %v", len(message), err)
