@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"log/slog"
+	"maps"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -172,7 +173,8 @@ func TestSameJobSameTokens(t *testing.T) {
 		}
 		trials = append(trials, trial{family + " with pictures", subject{path: testmodel.Seeing(t, family), sees: true}, settings})
 	}
-	for _, c := range trials {
+	hasRun := map[string]bool{}
+	for number, c := range trials {
 		m, jobs := c.subject, jobs
 		if m.sees {
 			jobs = jobsWithPictures(t)
@@ -184,10 +186,15 @@ func TestSameJobSameTokens(t *testing.T) {
 		for _, job := range jobs {
 			want = append(want, run(t, alone, job))
 		}
-		for name, setting := range c.settings {
+		for position, name := range slices.Sorted(maps.Keys(c.settings)) {
+			// The short form has every setting and every model, and about a third of their pairs.
+			if testing.Short() && hasRun[name] && position%3 != number%min(3, len(c.settings)) {
+				continue
+			}
+			hasRun[name] = true
 			t.Run(c.model+" "+name, func(t *testing.T) {
 				t.Parallel()
-				for i, got := range setting(t, m, jobs) {
+				for i, got := range c.settings[name](t, m, jobs) {
 					want := want[i]
 					got.ID, got.Stats, got.Seed = want.ID, want.Stats, want.Seed // the greedy job has any seed
 					if got.Usage != nil {
