@@ -255,8 +255,8 @@ func TestAWorkerIsAnHeirOnlyWhileItsCacheShares(t *testing.T) {
 	for _, isOff := range []bool{true, false} {
 		w.isOff.Store(isOff)
 		for tries := 0; ; tries++ {
-			_, err := conn.Request(w.heirsSubject(), nil, time.Minute)
-			if errors.Is(err, nats.ErrNoResponders) == isOff {
+			_, err := conn.Request(w.heirsSubject(), nil, time.Second) // one that meets the subscription's end gets no answer
+			if isOff && errors.Is(err, nats.ErrNoResponders) || !isOff && err == nil {
 				break
 			} else if tries == 3000 {
 				t.Fatalf("with the cache off: %v, an offer gives %v", isOff, err)
