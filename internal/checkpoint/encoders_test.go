@@ -132,7 +132,7 @@ func TestUnsupportedEncodersAreRefused(t *testing.T) {
 
 func TestASnapshotWithoutItsPoolingIsCompleted(t *testing.T) {
 	_, options := serve(t, testmodel.Dir(t, "encoders/bert"))
-	revision := must(options.Hub.List(t.Context(), hubtest.Repo))
+	revision := must(options.Hub.List(t.Context(), hubtest.Repo, ""))
 	must(options.Hub.Download(t.Context(), revision, "config.json", "tokenizer.json", "model.safetensors")) // as transformers does
 	file := open(t, must(checkpoint.Resolve(t.Context(), hubtest.Repo, options)))
 	if got := checkpoint.EmbeddingOf(&file.Header); !got.Normalizes || got.MaxTokens != 120 {

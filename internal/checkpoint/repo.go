@@ -42,7 +42,7 @@ func (r *resolver) locateRepo(ctx context.Context, repo, tag string) (location, 
 		listCtx, cancel = context.WithTimeout(ctx, inexactTimeout)
 		defer cancel()
 	}
-	revision, err := r.Hub.ListAt(listCtx, repo, r.commit)
+	revision, err := r.Hub.List(listCtx, repo, r.commit)
 	if err != nil && isCached && !r.Update && ctx.Err() == nil {
 		r.Log.Warn("using the file that is present, since the hub cannot say whether another fits better",
 			"file", cmp.Or(cached.gguf, cached.dir), "reason", err)

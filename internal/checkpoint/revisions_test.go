@@ -61,7 +61,7 @@ func TestACheckpointOutlivesTheMoveOfMain(t *testing.T) {
 	set("config.json", `{"logits_scaling": 2}`)(t, dir)
 	moved := hubtest.StartAt(t, strings.Repeat("a", 40), os.DirFS(dir), nil)
 	options.Hub.Endpoint = moved.URL
-	must(options.Hub.Download(t.Context(), must(options.Hub.List(t.Context(), hubtest.Repo)), "config.json"))
+	must(options.Hub.Download(t.Context(), must(options.Hub.List(t.Context(), hubtest.Repo, "")), "config.json"))
 	other := options
 	other.Quant = "bf16"
 	if must(checkpoint.Resolve(t.Context(), hubtest.Repo, options)) != old {

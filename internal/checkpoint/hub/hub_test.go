@@ -40,7 +40,7 @@ func onDownload(handle func(n int64, w http.ResponseWriter, r *http.Request) boo
 }
 
 func fetch(ctx context.Context, c *hub.Client, name string) ([]byte, error) {
-	revision, err := c.List(ctx, hubtest.Repo)
+	revision, err := c.List(ctx, hubtest.Repo, "")
 	if err != nil {
 		return nil, err
 	}
@@ -75,7 +75,7 @@ func sendPart(w http.ResponseWriter, r *http.Request, n int) {
 
 func TestWhatIsPresentNeedsNoSpace(t *testing.T) {
 	_, c := start(t, nil)
-	revision, err := c.List(t.Context(), hubtest.Repo)
+	revision, err := c.List(t.Context(), hubtest.Repo, "")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -265,7 +265,7 @@ func TestEnvironment(t *testing.T) {
 	if c.CacheDir != filepath.Join(home, "hub") || c.Token != "saved" || c.Endpoint != server.URL {
 		t.Errorf("got %+v", c)
 	}
-	if _, err := c.List(t.Context(), hubtest.Repo); err == nil || !strings.Contains(err.Error(), "HF_HUB_OFFLINE") {
+	if _, err := c.List(t.Context(), hubtest.Repo, ""); err == nil || !strings.Contains(err.Error(), "HF_HUB_OFFLINE") {
 		t.Errorf("offline: %v", err)
 	}
 	t.Setenv("HF_TOKEN", "given")
@@ -284,7 +284,7 @@ func TestATokenFileThatIsNotTextIsNamed(t *testing.T) {
 	if err := os.WriteFile(filepath.Join(home, "token"), []byte("h\x00f\x00"), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	if _, err := hub.FromEnvironment().List(t.Context(), hubtest.Repo); err == nil ||
+	if _, err := hub.FromEnvironment().List(t.Context(), hubtest.Repo, ""); err == nil ||
 		!strings.Contains(err.Error(), "token: line 1") {
 		t.Errorf("got %v", err)
 	}

@@ -42,7 +42,7 @@ func TestARefusalSaysHowLongToWait(t *testing.T) {
 				cancel() // the wait is logged before it starts
 				return a
 			}}))
-		_, err := client.List(ctx, hubtest.Repo)
+		_, err := client.List(ctx, hubtest.Repo, "")
 		if err == nil || !strings.HasSuffix(log.String(), fmt.Sprintf(" in=%v\n", c.want)) {
 			t.Errorf("%+v: got %v, and the log %q", c, err, &log)
 		}
@@ -98,7 +98,7 @@ func TestTheWaitDoublesUntilFiveTriesHaveFailed(t *testing.T) {
 		return a
 	}
 	client.Log = slog.New(slog.NewTextHandler(io.Discard, &slog.HandlerOptions{ReplaceAttr: noteWait}))
-	_, err := client.List(t.Context(), hubtest.Repo)
+	_, err := client.List(t.Context(), hubtest.Repo, "")
 	if err == nil || !strings.Contains(err.Error(), "HTTP 502 Bad Gateway (tried 5 times)") {
 		t.Errorf("got %v", err)
 	}

@@ -42,13 +42,8 @@ type File struct {
 	Hash  string `json:"hash"` // in hex: SHA-256 of a large file, Git's blob id of a small one
 }
 
-// List asks the hub for the files on repo's main branch.
-func (c *Client) List(ctx context.Context, repo string) (*Revision, error) {
-	return c.ListAt(ctx, repo, "")
-}
-
-// ListAt is List for the commit that starts with these digits. Without any, it is List.
-func (c *Client) ListAt(ctx context.Context, repo, commit string) (*Revision, error) {
+// List asks the hub for the files of the commit that starts with these digits. Without any, it asks for repo's main branch.
+func (c *Client) List(ctx context.Context, repo, commit string) (*Revision, error) {
 	name := strings.TrimSuffix(repo+"@"+commit, "@")
 	if c.Offline {
 		return nil, fmt.Errorf("%s must be fetched, but HF_HUB_OFFLINE is set; unset it, or name a local model", name)

@@ -47,7 +47,7 @@ func TestPeekReadsWhatTheFileHolds(t *testing.T) {
 				requests.Store(n)
 				return c.handle(n, w, r)
 			})).Client(t)
-		revision, err := client.List(t.Context(), hubtest.Repo)
+		revision, err := client.List(t.Context(), hubtest.Repo, "")
 		if err != nil {
 			t.Fatal(err)
 		}
