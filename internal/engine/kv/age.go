@@ -8,7 +8,7 @@ type Age struct {
 	Pages uint32 // its length
 }
 
-func (a Age) staleness() float64 { return (float64(a.Idle) + 1) / float64(max(1, a.Pages)) }
+func (a Age) staleness() float64 { return staleness(int(a.Idle), int(a.Pages)) }
 
 // Backdate is Touch for a sequence from another cache. It ages no other sequence, and makes no page staler than it was.
 func (c *Cache) Backdate(path []*Entry, age Age) {

@@ -52,9 +52,9 @@ func (c *Cache) evictTo(limit int, keepsUnsaved bool) {
 	}
 }
 
-func (c *Cache) staleness(e *Entry, usedAt int) float64 {
-	return float64(c.clock-usedAt+1) / float64(max(1, e.length))
-}
+func staleness(idle, pages int) float64 { return float64(idle+1) / float64(max(1, pages)) }
+
+func (c *Cache) staleness(e *Entry, usedAt int) float64 { return staleness(c.clock-usedAt, e.length) }
 
 // victim is a page that may be evicted, or only its state.
 type victim struct {
